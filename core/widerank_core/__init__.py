@@ -1,0 +1,1 @@
+"""What training and serving share: the spec, the value rules, the encoding and the stored formats."""

@@ -1,0 +1,9 @@
+"""Limits on input, set above real use. docs/http.md lists them."""
+
+MAX_BODY_BYTES = 16 * 2**20
+MAX_CANDIDATES = 20_000
+MAX_LIST_VALUES = 10_000
+MAX_TEXT_CHARACTERS = 4_096
+MAX_NESTING = 16
+MAX_REQUEST_VALUES = 1_000_000
+MAX_CROSS_TERMS = 4_000_000

@@ -1,0 +1,27 @@
+"""Between logits and probabilities, and what a display position adds to a logit."""
+
+import numpy as np
+
+from widerank_core.column import Array
+
+# Positions 0 to 99 have a slot each, later ones share the next, and rows without a position take the last.
+POSITION_SLOTS = 102
+
+
+def sigmoid(logits: Array) -> Array:
+    scores: Array = 1 / (1 + np.exp(-np.maximum(logits, -700, dtype=np.float64)))
+    return scores
+
+
+def log_odds(rate: float) -> float:
+    return float(np.log(rate) - np.log1p(-rate))
+
+
+def log_losses(labels: Array, logits: Array) -> Array:
+    losses: Array = np.logaddexp(0, logits, dtype=np.float64) - labels * logits
+    return losses
+
+
+def position_slots(positions: Array) -> Array:
+    slots = np.where(np.isnan(positions), POSITION_SLOTS - 1, np.minimum(positions, POSITION_SLOTS - 2))
+    return slots.astype(np.int32)

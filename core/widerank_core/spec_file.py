@@ -1,0 +1,111 @@
+"""Reading a spec from YAML, with errors that name the line."""
+
+import glob
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+
+from widerank_core.errors import WiderankError, shown, suggestion
+from widerank_core.spec import Spec, SpecProblem
+
+Keys = tuple[str | int, ...]
+
+_MAX_NODES = 1_000_000
+_MAX_DEPTH = 10
+
+
+def load_spec(path: Path, overrides: Sequence[str] = ()) -> Spec:
+    """Read a spec, apply `key.path=value` overrides, and anchor its data paths at the spec's folder."""
+    lines: dict[Keys, int] = {}
+    try:
+        document = _read_yaml(path.read_bytes(), str(path), lines)
+    except OSError as error:
+        raise WiderankError(f"cannot read the spec {path}: {error.strerror}") from None
+    if not isinstance(document, dict):
+        raise WiderankError(f"{path} is not a spec: it should hold keys such as `label` and `context`")
+    document.setdefault("name", path.stem)
+    overridden = {_apply(override, document): override for override in overrides}
+    try:
+        spec = Spec.model_validate(document)
+    except ValidationError as error:
+        keys, reason = _first_problem(error)
+        sources = [
+            f"--set {text}" for at, text in overridden.items() if keys and at[: len(keys)] == keys[: len(at)]
+        ]
+        line = next((lines[keys[:n]] for n in range(len(keys), 0, -1) if keys[:n] in lines), None)
+        source = sources[0] if sources else f"{path} line {line}" if line else str(path)
+        raise WiderankError(f"{source}{', ' if keys else ''}{'.'.join(map(str, keys))}: {reason}") from None
+    folder = Path(glob.escape(str(path.absolute().parent)))
+    anchored = {
+        key: tuple(str(folder / Path(pattern).expanduser()) for pattern in getattr(spec.data, key))
+        for key in ("train", "validation")
+    }
+    return spec.model_copy(update={"data": spec.data.model_copy(update=anchored)})
+
+
+def _read_yaml(text: bytes | str, source: str, lines: dict[Keys, int]) -> Any:
+    """YAML with every scalar left as typed, so that `NO` and `007` stay text. Fills in `lines`."""
+
+    def convert(node: yaml.Node, keys: Keys) -> Any:
+        lines.setdefault(keys, node.start_mark.line + 1)
+        if len(lines) > _MAX_NODES or len(keys) > _MAX_DEPTH:
+            raise WiderankError(f"{source} line {lines[keys]}: too large or too deeply nested for a spec")
+        if isinstance(node, yaml.SequenceNode):
+            return [convert(child, (*keys, index)) for index, child in enumerate(node.value)]
+        if isinstance(node, yaml.ScalarNode):
+            return node.value if node.value or node.style else None
+        mapping = {}
+        for key_node, child in node.value:
+            key, line = key_node.value, key_node.start_mark.line + 1
+            if not isinstance(key, str):
+                raise WiderankError(f"{source} line {line}: a key must be plain text")
+            if key in mapping:
+                raise WiderankError(f"{source} line {line}: the key {shown(key)} appears twice")
+            lines[(*keys, key)] = line
+            mapping[key] = convert(child, (*keys, key))
+        return mapping
+
+    try:
+        root = yaml.compose(text, Loader=yaml.BaseLoader)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise WiderankError(f"{source} line {line}: not valid YAML: {error.problem}") from None
+    except (yaml.YAMLError, RecursionError):
+        raise WiderankError(f"{source} is not valid YAML in UTF-8") from None
+    return None if root is None else convert(root, ())
+
+
+def _apply(override: str, document: dict[str, Any]) -> Keys:
+    path, equals, text = override.partition("=")
+    if not equals:
+        raise WiderankError(f"--set {override}: expected key=value, such as model.kind=wide")
+    *parents, last = path.strip().split(".")
+    section = document
+    for key in parents:
+        if section.get(key) is None:
+            section[key] = {}
+        section = section[key]
+        if not isinstance(section, dict):
+            raise WiderankError(
+                f"--set {override}: `{key}` has no keys of its own in the spec; set all of it"
+            )
+    section[last] = text if text == "," else _read_yaml(text, f"--set {override}", {})
+    return (*parents, last)
+
+
+def _first_problem(error: ValidationError) -> tuple[Keys, str]:
+    detail = error.errors()[0]
+    context = detail.get("ctx", {})
+    if isinstance(problem := context.get("error"), SpecProblem):
+        return (*detail["loc"], *problem.keys), str(problem)
+    if detail["type"] == "missing":
+        return detail["loc"], "this key is required"
+    expected = {"model_type": "a mapping", "dict_type": "a mapping", "tuple_type": "a list"}.get(
+        detail["type"]
+    )
+    rule = f"should be {expected}" if expected else detail["msg"].removeprefix("Input ")
+    hint = suggestion(str(detail["input"]), str(context.get("expected", "")).split("'")[1::2])
+    return detail["loc"], f"{rule}; got {shown(detail['input'])}.{hint}"

@@ -1,0 +1,95 @@
+"""The value rule for times."""
+
+import math
+import re
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import UTC, date, datetime, time
+from typing import Any
+
+import numpy as np
+from dateutil import parser
+
+from widerank_core.column import Array
+from widerank_core.errors import BadValue, shown
+from widerank_core.values import MISSING_WORDS, NUMBER, category, each, numbers
+
+_EARLIEST_EPOCH = datetime(1980, 1, 1, tzinfo=UTC).timestamp()
+_LATEST_EPOCH = datetime(2100, 1, 1, tzinfo=UTC).timestamp()
+_YEAR = re.compile(r"(?<![0-9])[0-9]{4}(?![0-9])")
+_LONGEST_TIME = 80
+
+
+def epoch_seconds(value: object, time_format: str | None = None) -> float:
+    """Seconds since 1970 in UTC, or NaN for missing. A time without a zone is in UTC."""
+    if isinstance(value, date):
+        return _seconds(value if isinstance(value, datetime) else datetime.combine(value, time()))
+    text = category(value)
+    if text.lower() in MISSING_WORDS:
+        return math.nan
+    if time_format:
+        try:
+            return _seconds(datetime.strptime(text, time_format))
+        except (ValueError, OverflowError):
+            # Digits as long as the format's are a broken time of that format, not an epoch.
+            if text.isdigit() and len(text) == len(datetime(2020, 10, 10).strftime(time_format)):
+                raise BadValue(f"{shown(value)} does not fit the time format {shown(time_format)}") from None
+    if NUMBER.fullmatch(text):
+        return _plausible_epoch(text)
+    try:
+        return _seconds(datetime.fromisoformat(text))
+    except (ValueError, OverflowError):
+        if time_format:
+            raise BadValue(f"{shown(value)} does not fit the time format {shown(time_format)}") from None
+    return _spelled_date(text)
+
+
+def times(values: Sequence[Any], time_format: str | None) -> Array:
+    if len(values) > 4 and not time_format:
+        with suppress(BadValue):  # Not all numbers: the rule below reads each value.
+            seconds = numbers(values)
+            seconds[seconds >= _LATEST_EPOCH] /= 1000
+            if not ((seconds < _EARLIEST_EPOCH) | (seconds >= _LATEST_EPOCH)).any():
+                return seconds
+    return np.array(each(lambda value: epoch_seconds(value, time_format), values), np.float64)
+
+
+def _seconds(moment: datetime) -> float:
+    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+
+
+def _plausible_epoch(text: str) -> float:
+    for seconds in (float(text), float(text) / 1000):
+        if _EARLIEST_EPOCH <= seconds < _LATEST_EPOCH:
+            return seconds
+    raise BadValue(
+        f"{shown(text)} is not a plausible time in epoch seconds or milliseconds; "
+        'if it spells a date, give its `format` in the spec, such as "%y%m%d%H"'
+    )
+
+
+def _spelled_date(text: str) -> float:
+    """A date such as `31.01.2024` or `Jan 31, 2024 5:00 PM`, if it has only one reading."""
+    unreadable = BadValue(
+        f"{shown(text)} is not a time; use ISO 8601 or epoch seconds, or give its `format` in the spec"
+    )
+    year = _YEAR.search(text)
+    # dateutil reads GMT+2 as two hours west, which is not what people mean by it.
+    if not year or len(text) > _LONGEST_TIME or re.search(r"[A-Z]{3}[+-]", text):
+        raise unreadable
+    try:
+        with warnings.catch_warnings(action="error"):  # An unknown zone is only a warning.
+            # Two defaults expose a missing day or month.
+            month_first, again = (parser.parse(text, default=datetime(2000, n, n)) for n in (1, 3))
+            day_first = parser.parse(text, dayfirst=year.start() > 0)
+        if month_first != again:
+            raise unreadable
+        if month_first == day_first:
+            return _seconds(month_first)
+    except (ValueError, ArithmeticError, Warning):
+        raise unreadable from None
+    raise BadValue(
+        f"{shown(text)} could have the day or the month first; "
+        'give its `format` in the spec, such as "%d/%m/%Y" or "%m/%d/%Y"'
+    )

@@ -1,0 +1,1 @@
+"""Turning trained weights into checked ONNX graphs."""

@@ -1,0 +1,1 @@
+"""The scorer and the HTTP service around it."""

@@ -1,0 +1,1 @@
+"""Reading logs, preparing examples, the TensorFlow model, its loop, and evaluation."""
