@@ -35,7 +35,7 @@ def uniform(keys: Array, purpose: str) -> Array:
     return draws
 
 
-def digest(content: bytes) -> str:
+def digest(content: bytes | memoryview) -> str:
     return xxhash.xxh3_128_hexdigest(content)
 
 

@@ -1,0 +1,1 @@
+"""The TensorFlow model and its training loop."""

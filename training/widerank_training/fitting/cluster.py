@@ -1,0 +1,102 @@
+"""Training on several machines under MultiWorkerMirroredStrategy, as TF_CONFIG describes them.
+
+Every worker holds a whole copy of the model and applies the same combined gradients, so the copies stay
+equal. Of the tables, only the rows that a batch touched are exchanged.
+"""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from widerank_core.errors import WiderankError
+from widerank_training.fitting.network import Tensor, Tensors
+from widerank_training.fitting.runtime import tf
+
+
+class LostWorker(WiderankError):
+    """Another worker ended, or cannot be reached."""
+
+
+class Cluster:
+    def __init__(self, rank: int, size: int) -> None:
+        self.rank, self.size = rank, size
+        self._strategy = tf.distribute.MultiWorkerMirroredStrategy()
+        self._gather = tf.function(
+            lambda values: self._on_replica(lambda replica: replica.all_gather(tf.identity(values), 0)),
+            input_signature=[tf.TensorSpec([None], tf.int32)],
+            autograph=False,
+        )
+
+    @classmethod
+    def join(cls) -> "Cluster | None":
+        """Waits for the other workers. None where TF_CONFIG names fewer than two."""
+        try:
+            config = json.loads(os.environ.get("TF_CONFIG") or "{}")
+            jobs = config.get("cluster", {})
+            tasks = [(job, index) for job in ("chief", "worker") for index in range(len(jobs.get(job, ())))]
+            if len(tasks) < 2:
+                return None
+            rank = tasks.index((config["task"]["type"], int(config["task"]["index"])))
+        except (ValueError, KeyError, TypeError, AttributeError):
+            raise WiderankError(
+                "TF_CONFIG must be JSON with a `cluster` of workers, and a `task` among them"
+            ) from None
+        with lost_workers_reported():
+            return cls(rank, len(tasks))
+
+    def _on_replica(self, function: Tensor) -> Tensor:
+        return self._strategy.run(lambda: function(tf.distribute.get_replica_context()))
+
+    def from_chief(self, message: str = "") -> str:
+        """The chief's message, on every worker. The others wait here until it comes."""
+        own = np.frombuffer(b"." + message.encode() if self.rank == 0 else b"", np.uint8)
+        return bytes(self._gather(own.astype(np.int32)).numpy().astype(np.uint8))[1:].decode()
+
+    def combine(self, gradients: Tensors, rows: Tensors) -> tuple[Tensors, Tensors]:
+        """Sum all workers' gradients. Those of the tables in `rows` come with the rows that they belong to."""
+        dense = {name: gradient for name, gradient in gradients.items() if name not in rows}
+        flat = tf.concat([tf.reshape(gradient, [-1]) for gradient in dense.values()], 0)
+        # A table's row numbers travel as one more column of its gradient, bit for bit.
+        packed = {
+            name: tf.concat([at[:, None], tf.bitcast(_as_matrix(gradients[name]), tf.int32)], 1)
+            for name, at in rows.items()
+        }
+
+        def exchange(replica: Tensor) -> tuple[Tensor, Tensors]:
+            gathered = {name: replica.all_gather(tf.identity(part), 0) for name, part in packed.items()}
+            return replica.all_reduce("SUM", tf.identity(flat)), gathered
+
+        total, gathered = self._on_replica(exchange)
+        parts = tf.split(total, [tf.size(gradient) for gradient in dense.values()])
+        combined = {
+            name: tf.reshape(part, tf.shape(dense[name])) for name, part in zip(dense, parts, strict=True)
+        }
+        distinct = {}
+        for name, part in gathered.items():
+            distinct[name], places = tf.unique(part[:, 0])
+            summed = tf.math.unsorted_segment_sum(
+                tf.bitcast(part[:, 1:], tf.float32), places, tf.size(distinct[name])
+            )
+            combined[name] = summed if gradients[name].shape.rank == 2 else summed[:, 0]
+        return combined, distinct
+
+
+def _as_matrix(gradient: Tensor) -> Tensor:
+    return gradient if gradient.shape.rank == 2 else gradient[:, None]
+
+
+@contextmanager
+def lost_workers_reported() -> Iterator[None]:
+    errors = tf.errors
+    try:
+        yield
+    except (
+        errors.UnavailableError,
+        errors.AbortedError,
+        errors.CancelledError,
+        errors.DeadlineExceededError,
+    ):
+        raise LostWorker("a worker was lost; start all workers again with --resume") from None

@@ -1,0 +1,171 @@
+"""The trainable model: one joint step moves the wide part by FTRL and the deep part by AdaGrad."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from widerank_core.column import Array, Table
+from widerank_core.layout import Layout
+from widerank_training.fitting import network
+from widerank_training.fitting.cluster import Cluster
+from widerank_training.fitting.network import Tensor, Tensors
+from widerank_training.fitting.runtime import tf
+from widerank_training.fitting.settings import Settings
+from widerank_training.state import Arrays
+
+_NOISE_ROWS = 4099
+_PREDICTED_ROWS = 4096
+_POSITION_RATE = 0.1
+
+
+class Model:
+    """Settings are arguments of the traced steps, so one model serves all the trials of a search."""
+
+    def __init__(self, layout: Layout, arrays: Arrays, cluster: Cluster | None = None) -> None:
+        """Takes over `arrays`, emptying it, so that large tables are not held twice."""
+        self._layout, self._cluster = layout, cluster
+        self.variables = {name: tf.Variable(arrays.pop(name)) for name in list(arrays)}
+        self.weights = {name: variable for name, variable in self.variables.items() if "." not in name}
+        self.average = {name: tf.Variable(variable + 0) for name, variable in self.weights.items()}
+        self._traced: dict[str, Callable[..., Tensor]] = {}
+
+    def assign(self, arrays: Arrays, average: bool = False) -> None:
+        for name, array in arrays.items():
+            (self.average if average else self.variables)[name].assign(array)
+
+    def update_average(self, kept: float) -> None:
+        for name, weight in self.weights.items():
+            average = self.average[name]
+            average.assign_add((weight - average) * (1 - kept))
+            if name == "wide":  # What L1 has zeroed stays zero.
+                average.assign(tf.where(weight == 0, weight, average))
+
+    def train(
+        self, inputs: dict[str, Any], steps: int, settings: Settings, random: np.random.Generator
+    ) -> float:
+        """Go once through `inputs` in `steps` even batches. Returns the summed loss."""
+        numbers = {name: np.float32(value) for name, value in settings}
+        bounds = np.linspace(0, len(inputs["labels"]), steps + 1).round().astype(np.int32)
+        seed = random.integers(2**31, size=2, dtype=np.int32)
+        steps_of = partial(self._steps, has_dropout=settings.dropout > 0)
+        return float(self._call(f"train {settings.dropout > 0}", steps_of, inputs, bounds, seed, numbers))
+
+    def logits(self, tables: Iterable[Table], average: bool = False) -> Array:
+        """For encoded rows, without the position's part."""
+        parts = []
+        for table in tables:
+            inputs = network.to_inputs(self._layout, table)
+            parts.append(self._call("predict", self._predict, inputs, np.array(average)).numpy())
+        return np.concatenate(parts).astype(np.float64)
+
+    def _call(self, name: str, function: Callable[..., Tensor], *arguments: Any) -> Tensor:
+        if name not in self._traced:
+            signature = tf.nest.map_structure(
+                lambda array: tf.TensorSpec([None, *array.shape[1:]] if array.ndim else [], array.dtype),
+                arguments,
+            )
+            self._traced[name] = tf.function(
+                lambda *given: function(*given), input_signature=signature, autograph=False
+            )
+        return self._traced[name](*arguments)
+
+    def _predict(self, inputs: dict[str, Any], average: Tensor) -> Tensor:
+        count = tf.shape(inputs["labels"])[0]
+
+        def more(start: Tensor, so_far: Tensor) -> tuple[Tensor, Tensor]:
+            stop = tf.minimum(start + _PREDICTED_ROWS, count)
+            batch = network.batch_of(inputs, start, stop)
+            touched = network.touched_by(batch, bool(self._layout.crosses))
+            used = tf.cond(
+                average,
+                lambda: network.look_up(self.average, touched),
+                lambda: network.look_up(self.weights, touched),
+            )
+            return stop, tf.concat([so_far, network.logits(self._layout, used, batch, touched)], 0)
+
+        shapes = (tf.TensorShape([]), tf.TensorShape([None]))
+        return tf.while_loop(lambda start, _: start < count, more, (0, tf.zeros([0])), shapes)[1]
+
+    def _steps(
+        self, inputs: dict[str, Any], bounds: Tensor, seed: Tensor, numbers: Tensors, has_dropout: bool
+    ) -> Tensor:
+        """The loop runs inside the graph: Python would cost more than a small step does."""
+        drop_for = self._dropout(seed, numbers["dropout"], tf.size(bounds)) if has_dropout else lambda _: None
+
+        def step(number: Tensor, loss: Tensor) -> tuple[Tensor, Tensor]:
+            batch = network.batch_of(inputs, bounds[number], bounds[number + 1])
+            return number + 1, loss + self._step(batch, numbers, drop_for(number))
+
+        last = tf.size(bounds) - 1
+        return tf.while_loop(lambda number, _: number < last, step, (0, 0.0), parallel_iterations=1)[1]
+
+    def _dropout(self, seed: Tensor, rate: Tensor, steps: Tensor) -> Callable[[Tensor], Any]:
+        """Each step takes its masks from a random place in a table of noise, far cheaper than drawing them."""
+        widths = [
+            weight.shape[1] for name, weight in sorted(self.weights.items()) if name.startswith("kernel-")
+        ]
+        noise = {
+            width: tf.cast(tf.random.stateless_uniform([_NOISE_ROWS, width], seed) >= rate, tf.float32)
+            / (1 - rate)
+            for width in widths
+        }
+        starts = tf.random.stateless_uniform([steps, len(widths)], seed, 0, _NOISE_ROWS, tf.int32)
+
+        def drop(step: Tensor, values: Tensor, layer: int) -> Tensor:
+            rows = (starts[step, layer] + tf.range(tf.shape(values)[0])) % _NOISE_ROWS
+            return values * tf.gather(noise[values.shape[1]], rows)
+
+        return lambda step: partial(drop, step)
+
+    def _step(
+        self, batch: dict[str, Any], numbers: Tensors, drop: Callable[[Tensor, int], Tensor] | None
+    ) -> Tensor:
+        touched = network.touched_by(batch, bool(self._layout.crosses))
+        used = network.look_up(self.weights, touched)
+        with tf.GradientTape() as tape:
+            tape.watch(used)
+            logits = network.logits(self._layout, used, batch, touched, drop)
+            if "positions" in used:
+                logits += tf.gather(used["positions"], batch["positions"])
+        # The summed logistic loss has this gradient by each logit.
+        slopes = batch["weights"] * (tf.sigmoid(logits) - batch["labels"])
+        gradients = {name: tf.convert_to_tensor(g) for name, g in tape.gradient(logits, used, slopes).items()}
+        rows = {name: touched.rows[name] for name in touched.rows if name in used}
+        if self._cluster:
+            gradients, rows = self._cluster.combine(gradients, rows)
+            used = (
+                {"embeddings": tf.gather(self.weights["embeddings"], rows["embeddings"])}
+                if "embeddings" in rows
+                else {}
+            )
+        for name, gradient in gradients.items():
+            if name == "embeddings":  # L2 on the rows in this batch alone.
+                gradient += numbers["embedding_l2"] * used[name]
+            self._apply(name, gradient, rows.get(name), numbers)
+        return tf.reduce_sum(batch["weights"] * (tf.nn.softplus(logits) - batch["labels"] * logits))
+
+    def _apply(self, name: str, gradient: Tensor, rows: Tensor, numbers: Tensors) -> None:
+        """Keras' optimisers would visit every row of a table at every step."""
+        common = {
+            "var": self.weights[name].handle,
+            "accum": self.variables[f"{name}.squares"].handle,
+            "grad": gradient,
+        }
+        if name == "wide":
+            tf.raw_ops.ResourceSparseApplyFtrl(
+                **common,
+                linear=self.variables["wide.linear"].handle,
+                indices=rows,
+                lr=numbers["wide_rate"],
+                l1=numbers["wide_l1"],
+                l2=numbers["wide_l2"],
+                lr_power=-0.5,
+            )
+        elif name == "embeddings":
+            tf.raw_ops.ResourceSparseApplyAdagrad(**common, indices=rows, lr=numbers["embedding_rate"])
+        else:
+            tf.raw_ops.ResourceApplyAdagrad(
+                **common, lr=_POSITION_RATE if name == "positions" else numbers["layer_rate"]
+            )

@@ -1,0 +1,42 @@
+"""DuckDB connections that keep to a memory bound and reach no network."""
+
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from widerank_core.column import Array
+from widerank_core.resources import usable_cpus
+
+BATCH_ROWS = 65_536
+Database = duckdb.DuckDBPyConnection
+
+
+@contextmanager
+def database(scratch: Path | None = None) -> Iterator[Database]:
+    """Work that outgrows the bound spills to a temporary folder, inside `scratch` if that is given."""
+    threads = min(usable_cpus(), 8)
+    with tempfile.TemporaryDirectory(prefix="widerank-", dir=scratch) as folder:
+        config: dict[str, Any] = {
+            "memory_limit": f"{512 + 128 * threads}MB",
+            "threads": threads,
+            "temp_directory": folder,
+            "autoinstall_known_extensions": False,
+        }
+        with duckdb.connect(config=config) as connection:
+            connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+            yield connection
+
+
+def stream(connection: Database, query: str, *parameters: object) -> Iterator[pa.RecordBatch]:
+    yield from connection.sql(query, params=list(parameters)).to_arrow_reader(BATCH_ROWS)
+
+
+def insert(connection: Database, table: str, chunks: Iterable[dict[str, Array | list[Any]]]) -> None:
+    """Add rows to an existing table. `table` and the column order come from our code, never from a user."""
+    for chunk in chunks:
+        connection.from_arrow(pa.table(chunk)).insert_into(table)

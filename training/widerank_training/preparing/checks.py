@@ -1,0 +1,72 @@
+"""What `train` and `init` notice about single columns, each with a count and an example."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from widerank_core.column import Array, Column
+from widerank_core.errors import shown
+from widerank_core.parsing import is_missing
+from widerank_core.spec import Feature
+from widerank_training.judging.metrics import auc
+from widerank_training.preparing.fields import FINE_BUCKETS, bucket_edges
+from widerank_training.preparing.spellings import spelled
+
+_FEWEST_ROWS = 50
+_NEARLY_ALL = 0.95
+_LEAKING_AUC = 0.97
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: Literal["missing", "distinct", "leak"]
+    text: str
+
+
+def check_feature(feature: Feature, column: Column, labels: Array, known: dict[int, str]) -> Finding | None:
+    """The rows must be in a random order."""
+    rows, missing = len(column), is_missing(column)
+    present = np.flatnonzero(~missing)
+
+    def example(among: Array) -> str:
+        values = (spelled(feature, column, int(row), known) for row in among[:200])
+        value = next((value for value in values if value not in (None, [])), None)
+        return "a missing value" if value is None else shown(value[0] if isinstance(value, list) else value)
+
+    if rows >= _FEWEST_ROWS:
+        rates = _click_rates_from_other_rows(column, labels)
+        if (auc(labels, rates) or 0) >= _LEAKING_AUC:
+            right = (rates > (labels.mean() + 0.5) / 2) == (labels == 1)
+            return Finding(
+                "leak",
+                f"looks like a leak: alone, it gives the label away in {right.sum():,} of {rows:,} rows (such "
+                f"as {example(np.flatnonzero(right & (labels == 1)))}, which is positive)",
+            )
+    if missing.mean() >= _NEARLY_ALL:
+        others = (
+            f"the others hold values such as {example(present)}" if len(present) else "it is always empty"
+        )
+        return Finding("missing", f"is missing in {missing.sum():,} of {rows:,} rows; {others}")
+    if feature.type == "category" and len(present) >= _FEWEST_ROWS:
+        distinct = len(np.unique(column.values[present]))
+        if distinct >= _NEARLY_ALL * len(present):
+            return Finding(
+                "distinct",
+                f"has {distinct:,} distinct values in {len(present):,} rows (such as {example(present)}), "
+                "like a row id, so there is little to learn from it",
+            )
+    return None
+
+
+def _click_rates_from_other_rows(column: Column, labels: Array) -> Array:
+    """For each row, the click rate of its value in the other half of the rows."""
+    values = column.values
+    if values.dtype != np.uint64:
+        edges = bucket_edges(values, min(FINE_BUCKETS, max(4, len(values) // 20)))
+        values = np.array([*edges, np.inf]).searchsorted(values, side="right")
+    codes, owners = np.unique(values, return_inverse=True)[1], column.owners
+    cells, size = 2 * codes + owners % 2, 2 * codes.max() + 2
+    clicks, counts = np.bincount(cells, labels[owners], size), np.bincount(cells, minlength=size)
+    rates: Array = np.maximum.reduceat(((clicks + labels.mean()) / (counts + 1))[cells ^ 1], column.starts)
+    return rates

@@ -1,0 +1,95 @@
+"""A log parsed once and kept on disk, with a fingerprint for each row."""
+
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from widerank_core.column import Array, Column, Table, concat_rows, keep_rows, row_count, value_count
+from widerank_core.crosses import cross_keys
+from widerank_core.files import append_table, read_tables
+from widerank_core.hashing import GOLDEN, scramble
+from widerank_training.logs.database import database, insert, stream
+from widerank_training.logs.rows import LABEL, TIME
+
+FINGERPRINT, ROW = "#fingerprint", "#row"
+_CONTENT = "#content"
+_SAMPLE_VALUES = 16_000_000
+
+
+def content_hashes(table: Table, features: Iterable[str]) -> Array:
+    """A hash of each row's parsed values, which neither their spelling nor their order changes."""
+    total = np.zeros(row_count(table), np.uint64)
+    for name in [*features, LABEL, *([TIME] if TIME in table else [])]:
+        column = table[name]
+        if column.values.dtype != np.uint64:
+            numbers = np.nan_to_num(column.values.astype(np.float64) + 0.0, nan=np.inf)
+            column = Column(scramble(numbers.view(np.uint64)))
+        keys = cross_keys(name, column).values
+        total += keys if column.offsets is None else np.add.reduceat(keys, column.starts)
+    return total
+
+
+@dataclass(frozen=True)
+class Spill:
+    """A row's fingerprint hashes its content and its count among identical rows."""
+
+    folder: Path
+    rows: int
+    values: int
+    repeats: int  # Rows that are identical to an earlier one.
+
+    @classmethod
+    def write(cls, folder: Path, tables: Iterable[Table], features: Collection[str]) -> "Spill":
+        folder.mkdir()
+        (folder / "rows").touch()
+        rows = values = repeats = 0
+        with database(folder) as connection:
+            connection.execute("CREATE TABLE hashes (content UBIGINT, place BIGINT)")
+            for table in tables:
+                content = content_hashes(table, features)
+                append_table(folder / "rows", table | {_CONTENT: Column(content)})
+                insert(connection, "hashes", [{"content": content, "place": np.arange(len(content)) + rows}])
+                rows, values = rows + len(content), values + value_count(table)
+            # Written out, not sparse: a full disk must fail here and not as a fault in the mapping.
+            with (folder / "counts").open("wb") as file:
+                for _ in range(rows // 2**20 + 1):
+                    file.write(bytes(4 * min(rows + 1, 2**20)))
+            counts = np.memmap(folder / "counts", np.uint32, "r+")
+            query = """
+                SELECT place, row_number() OVER (PARTITION BY content ORDER BY place) - 1 AS earlier FROM hashes
+                WHERE content IN (SELECT content FROM hashes GROUP BY content HAVING count(*) > 1)
+                QUALIFY earlier > 0"""
+            for batch in stream(connection, query):
+                counts[batch[0].to_numpy()] = batch[1].to_numpy()
+                repeats += len(batch)
+            counts.flush()
+        return cls(folder, rows, values, repeats)
+
+    def tables(self, names: Collection[str] | None = None) -> Iterator[Table]:
+        start = 0
+        with (self.folder / "counts").open("rb") as counts:
+            for table in read_tables(self.folder / "rows", None if names is None else {*names, _CONTENT}):
+                content = table.pop(_CONTENT).values
+                earlier = np.frombuffer(counts.read(4 * len(content)), np.uint32)
+                table[FINGERPRINT] = Column(scramble(content + earlier * GOLDEN))
+                table[ROW] = Column(np.arange(start, start + len(content)))
+                start += len(content)
+                yield table
+
+    def share_for(self, most_rows: int, of: float = 1.0) -> float:
+        """The share of rows that makes a sample of bounded size from the part `of` this log."""
+        return min(1.0, most_rows / max(self.rows * of, 1), _SAMPLE_VALUES / max(self.values * of, 1))
+
+
+def sampled(table: Table, share: float) -> Table:
+    """The rows with the lowest fingerprints: the same rows, whatever the log's order."""
+    return keep_rows(table, table[FINGERPRINT].values <= np.uint64(min(int(share * 2**64), 2**64 - 1)))
+
+
+def gathered(tables: Iterable[Table]) -> Table:
+    """One table in the order of its fingerprints, which is a random one."""
+    table = concat_rows(list(tables))
+    order = table[FINGERPRINT].values.argsort()
+    return {name: table.pop(name).take(order) for name in list(table)}
