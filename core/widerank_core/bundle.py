@@ -1,5 +1,6 @@
 """A version's folder: manifest, ONNX graphs, vocabularies, training state and report."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -7,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from widerank_core.column import Array
-from widerank_core.files import DamagedStore, map_array, read_record, write_record
+from widerank_core.files import DamagedStore, hold_for, map_array, read_record, write_record
 from widerank_core.hashing import digest, file_digest
 from widerank_core.layout import Layout, Stored
 from widerank_core.spec import Spec
+from widerank_core.vocabulary import table_digest
 
 MANIFEST = "manifest.json"
 REPORT = "report.html"
@@ -41,9 +43,10 @@ class Manifest(Stored):
     bias: float
     # The logit that each display position adds, by `position_slots`. Empty where the spec has no `position`.
     position_logits: tuple[float, ...] = ()
-    # What training chose, under the spec's own key names.
+    # The optimisers' settings, as training chose them.
     settings: dict[str, Any] = {}
     metrics: dict[str, float | int | None]
+    training_rows: int
     rates: dict[str, Rates]
     example: dict[str, Any]
     probes: tuple[Probe, ...] = ()
@@ -81,10 +84,18 @@ class Bundle:
             raise DamagedStore(f"cannot read {error.filename}: {error.strerror}") from None
 
     def vocabulary_tables(self) -> dict[str, Array]:
-        return {
-            field.table: map_array(self.folder / _VOCABULARIES / f"{field.table}.npy")
-            for field in self.manifest.layout.vocabularies
-        }
+        return {field.table: self.vocabulary(field.table) for field in self.manifest.layout.vocabularies}
+
+    def vocabulary(self, table: str) -> Array:
+        path = self.folder / _VOCABULARIES / f"{table}.npy"
+        with suppress(OSError, ValueError, EOFError):
+            if table_digest(keys := map_array(path)) == table:
+                return keys
+        raise DamagedStore(f"{path} is missing or damaged")
+
+    def hold(self, holder: object) -> None:
+        """Keep `prune` from removing this version for as long as `holder` lives."""
+        hold_for(holder, self.folder / MANIFEST)
 
 
 def write_vocabularies(folder: Path, tables: dict[str, Array]) -> None:

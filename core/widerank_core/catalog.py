@@ -6,20 +6,20 @@ keyed by name and reading, and are added to the snapshot before a version that n
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 
 from widerank_core.column import Array, Column, Table
-from widerank_core.files import DamagedStore, hold, map_array, read_record, replacing, write_record
+from widerank_core.files import DamagedStore, hold_for, map_array, read_record, replacing, write_record
 from widerank_core.hashing import digest, file_digest
 from widerank_core.layout import Stored
 from widerank_core.spec import Feature, Spec
 
+ITEMS = "items.parquet"
+
 
 class CatalogRecord(Stored):
     format: int = 1
-    id_column: str
     items: int
     decimal: str = "."
     checksums: dict[str, str] = {}
@@ -36,11 +36,11 @@ class Catalog:
 
     @property
     def items_file(self) -> Path:
-        return self.folder / "items.parquet"
+        return self.folder / ITEMS
 
-    def hold(self) -> IO[bytes] | None:
-        """Keep the snapshot from being removed while the result is open."""
-        return hold(self.items_file)
+    def hold(self, holder: object) -> None:
+        """Keep the snapshot from being removed for as long as `holder` lives."""
+        hold_for(holder, self.items_file)
 
     def record(self) -> CatalogRecord:
         return read_record(self.folder / "catalog.json", CatalogRecord)
@@ -48,13 +48,13 @@ class Catalog:
     def write(self, record: CatalogRecord) -> None:
         write_record(self.folder / "catalog.json", record)
 
-    def has(self, name: str, feature: Feature) -> bool:
-        return _file_names(name, feature)[0] in self.record().checksums
+    def has(self, spec: Spec, name: str) -> bool:
+        return _file_names(spec, name)[0] in self.record().checksums
 
-    def add(self, name: str, feature: Feature, column: Column) -> None:
+    def add(self, spec: Spec, name: str, column: Column) -> None:
         record = self.record()
         checksums = dict(record.checksums)
-        for file_name, array in zip(_file_names(name, feature), (column.values, column.offsets), strict=True):
+        for file_name, array in zip(_file_names(spec, name), (column.values, column.offsets), strict=True):
             if array is not None:
                 with replacing(self.folder / file_name) as draft:
                     np.save(draft, array)
@@ -74,11 +74,11 @@ class Catalog:
 
         table = {}
         for name, feature in catalog_features(spec).items():
-            values, offsets = _file_names(name, feature)
+            values, offsets = _file_names(spec, name)
             table[name] = Column(mapped(values), mapped(offsets) if feature.type == "categories" else None)
         return table
 
 
-def _file_names(name: str, feature: Feature) -> tuple[str, str]:
-    stem = digest(f"{name}\n{feature.reading}".encode())
+def _file_names(spec: Spec, name: str) -> tuple[str, str]:
+    stem = digest(f"{spec.item_id}\n{name}\n{spec.item[name].reading}".encode())
     return f"{stem}.values.npy", f"{stem}.offsets.npy"

@@ -7,6 +7,7 @@ import math
 import os
 import shutil
 import uuid
+import weakref
 from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,6 +19,7 @@ from pydantic import BaseModel
 from widerank_core.column import Array, Column, Table, concat_rows
 from widerank_core.errors import WiderankError
 
+LARGE_FILE_BYTES = 2**25
 Record = TypeVar("Record", bound=BaseModel)
 
 
@@ -74,8 +76,8 @@ def read_record(path: Path, kind: type[Record]) -> Record:
 
 
 def map_array(path: Path) -> Array:
-    """A .npy file, read on demand and shared between processes."""
-    return np.asarray(np.load(path, mmap_mode="r"))
+    """A .npy file. A large one is read on demand and shared between processes."""
+    return np.asarray(np.load(path, mmap_mode="r" if path.stat().st_size > LARGE_FILE_BYTES else None))
 
 
 def append_table(path: Path, table: Table) -> None:
@@ -118,6 +120,13 @@ def hold(path: Path, exclusive: bool = False) -> IO[bytes] | None:
         file.close()
         return None
     return file
+
+
+def hold_for(holder: object, path: Path) -> None:
+    lock = hold(path) if path.exists() else None
+    if lock is None:
+        raise DamagedStore(f"{path} is missing")
+    weakref.finalize(holder, lock.close)
 
 
 def remove_unless_held(folder: Path, lock_name: str) -> bool:

@@ -19,6 +19,7 @@ import numpy as np
 from widerank_core.column import Array, Column, Table
 from widerank_core.crosses import cross_rows
 from widerank_core.encoding import Encoded
+from widerank_core.files import LARGE_FILE_BYTES
 from widerank_core.layout import Layout
 from widerank_core.spec import SIDES, Side
 
@@ -27,12 +28,17 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 import onnxruntime
 
+TABLES = "tables.bin"  # The graphs' external data.
 Arrays = dict[str, Array]
 
 
 class _Session:
     def __init__(self, path: Path) -> None:
         options = onnxruntime.SessionOptions()
+        # Large tables are mapped, so that workers share them. Small ones are read, and then need no file.
+        if 0 < (size := (path.parent / TABLES).stat().st_size) <= LARGE_FILE_BYTES:
+            tables = (path.parent / TABLES).read_bytes()
+            options.add_external_initializers_from_files_in_memory([TABLES], [tables], [size])
         # Callers split large requests themselves. The default is a spinning thread per host core.
         options.intra_op_num_threads = 1
         options.inter_op_num_threads = 1

@@ -20,7 +20,7 @@ class Vocabularies(Protocol):
 
 
 def table_digest(keys: Array) -> str:
-    return digest(keys.astype("<u8").tobytes())
+    return digest(np.ascontiguousarray(keys, "<u8").data)
 
 
 def find(sorted_keys: Array, keys: Array) -> Array:

@@ -31,6 +31,7 @@ class WarmStart:
                     f"cannot warm-start from version {self.bundle.folder.name}: {key} changed from {before} to "
                     f"{now}, and what was learned does not carry over. Undo that, or train without --warm-start"
                 )
+        self.bundle.hold(self)
         self.bundle.verify(training_state=True)
 
     def _fixed_choices(self) -> Iterator[tuple[str, object, object]]:

@@ -1,0 +1,76 @@
+"""A log folder's formats: what the service writes, and `dataset` and `experiment report` read.
+
+impressions/*.jsonl   one Impression per line
+feedback/*.jsonl      one Event per line
+models/*.json         the ServedModel that an impression names
+catalogs/*.parquet    the catalog that an impression names, as the store held it
+"""
+
+import random
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from widerank_core.layout import Stored
+from widerank_core.spec import Spec
+
+LOG_FORMAT = 1
+IMPRESSIONS, FEEDBACK, MODELS, CATALOGS = "impressions", "feedback", "models", "catalogs"
+
+ItemId = str | int | float
+Arm = Literal["control", "treatment"]
+EventKind = Literal["click", "view"]
+
+_random = random.Random()
+
+
+class Candidate(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
+    """An item to score. Features sent here override the catalog's."""
+
+    id: ItemId
+    features: dict[str, Any] | None = None
+    bid: Annotated[float, msgspec.Meta(ge=0)] | None = None
+    extra: dict[str, Any] | None = None
+
+
+class Assignment(msgspec.Struct):
+    experiment: int
+    arm: Arm
+    unit: str  # The value that the experiment divides by, such as a user's id.
+
+
+class Impression(msgspec.Struct):
+    """One ranking. `candidates` are the returned ones as they were sent, and `scores` is the response's."""
+
+    format: int
+    request_id: str
+    time: float
+    version: int
+    model: str
+    catalog: str | None
+    top_k: int | None
+    shuffled: bool
+    assignment: Assignment | None
+    context: dict[str, Any]
+    extra: dict[str, Any] | None
+    candidates: list[ItemId | Candidate]
+    scores: msgspec.Raw
+
+
+class Event(msgspec.Struct):
+    format: int
+    request_id: str
+    time: float
+    id: str  # As the value rules spell it.
+    event: EventKind
+
+
+class ServedModel(Stored):
+    format: int = LOG_FORMAT
+    spec: Spec
+    position_logits: tuple[float, ...]
+
+
+def new_request_id(now: float) -> str:
+    """32 hex digits that start with the time, so that feedback tells which day's impression it is for."""
+    return f"{int(now * 1000):012x}{_random.getrandbits(80):020x}"

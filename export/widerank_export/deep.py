@@ -1,0 +1,71 @@
+"""The deep part's arithmetic in float32, and the interface that int8 shares with it."""
+
+from typing import Protocol
+
+import numpy as np
+
+from widerank_core.column import Array
+from widerank_core.layout import Layout
+from widerank_core.spec import Side
+from widerank_core.weights import Weights
+from widerank_export.builder import Builder
+
+
+class Deep(Protocol):
+    dtype: type  # Of the embedding table, the first layer's inputs and its two halves.
+    table: Array
+    width: int
+
+    def from_mean(self, graph: Builder, mean: str) -> str:
+        """A mean of table rows, given in float64, as an input of the first layer."""
+        ...
+
+    def from_quantiles(self, graph: Builder, quantiles: str) -> str: ...
+
+    def half(self, graph: Builder, side: Side, inputs: str) -> str:
+        """One side's share of the first layer. The context's includes the layer's bias."""
+        ...
+
+    def empty_half(self, side: Side) -> Array:
+        """[1, width]: the half of a side that has no features."""
+        ...
+
+    def upper_layers(self, graph: Builder, item_half: str, context_half: str) -> str:
+        """[n, 1] logits."""
+        ...
+
+
+def first_layer(layout: Layout, weights: Weights, side: Side) -> tuple[Array, Array]:
+    """The kernel's rows for one side's inputs, and that side's share of the bias."""
+    assert weights.embeddings is not None
+    kernel, bias = weights.layers[0]
+    own = [field.side == side for field, _ in layout.deep_inputs(weights.embeddings.shape[1])]
+    return kernel[own], bias if side == "context" else np.zeros_like(bias)
+
+
+class Float32Deep:
+    dtype: type = np.float32
+
+    def __init__(self, layout: Layout, weights: Weights) -> None:
+        assert weights.embeddings is not None
+        self._layout, self._weights = layout, weights
+        self.table, self.width = weights.embeddings, len(weights.layers[0][1])
+
+    def from_mean(self, graph: Builder, mean: str) -> str:
+        return graph.cast(mean, np.float32)
+
+    def from_quantiles(self, graph: Builder, quantiles: str) -> str:
+        return quantiles
+
+    def half(self, graph: Builder, side: Side, inputs: str) -> str:
+        kernel, bias = first_layer(self._layout, self._weights, side)
+        return graph.op("Gemm", inputs, kernel, *([bias] if side == "context" else []))
+
+    def empty_half(self, side: Side) -> Array:
+        return first_layer(self._layout, self._weights, side)[1][None]
+
+    def upper_layers(self, graph: Builder, item_half: str, context_half: str) -> str:
+        values = graph.op("Add", item_half, context_half)
+        for kernel, bias in self._weights.layers[1:]:
+            values = graph.op("Gemm", graph.op("Relu", values), kernel, bias)
+        return values

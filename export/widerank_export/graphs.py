@@ -1,0 +1,108 @@
+"""Writing the context, item and pair graphs that `widerank_core.graphs` describes and runs."""
+
+from pathlib import Path
+
+import numpy as np
+
+from widerank_core.layout import Layout
+from widerank_core.spec import SIDES, Side
+from widerank_core.weights import Weights
+from widerank_export.builder import Builder, write_tables
+from widerank_export.deep import Deep
+
+_END = 2**62
+
+
+def write_graphs(folder: Path, layout: Layout, weights: Weights, deep: Deep | None) -> None:
+    tables = write_tables(folder, {"wide": weights.wide, "embeddings": deep.table if deep else None})
+    for side in SIDES:
+        graph, own = Builder(tables), layout.of_side(side)
+        if deep:
+            graph.output(f"{side}_half", _half(graph, side, own, deep), deep.dtype, None, deep.width)
+        if weights.wide is not None:
+            graph.output(f"{side}_wide", _wide_parts(graph, own), np.float32, None, None)
+        graph.save(folder / f"{side}.onnx")
+    graph = Builder(tables)
+    _pair(graph, layout.of_side("pair"), weights, deep)
+    graph.save(folder / "pair.onnx")
+
+
+def _pair(graph: Builder, layout: Layout, weights: Weights, deep: Deep | None) -> None:
+    terms = []
+    if weights.wide is not None:
+        parts = [graph.input(f"{side}_wide", np.float32, None, None) for side in SIDES]
+        if layout.crosses:
+            parts.append(_summed_wide(graph, "cross", len(layout.crosses)))
+            graph.output("pair_wide", parts[-1], np.float32, None, None)
+        terms += [graph.op("ReduceSum", part, [1], keepdims=0) for part in parts]
+    if deep:
+        context, item = (graph.input(f"{side}_half", deep.dtype, None, deep.width) for side in SIDES)
+        terms.append(graph.op("Reshape", deep.upper_layers(graph, item, context), [-1]))
+        graph.output("deep", terms[-1], np.float32, None)
+    graph.output("logit", graph.op("Sum", np.array([weights.bias], np.float32), *terms), np.float32, None)
+
+
+def _rows(graph: Builder, layout: Layout) -> str:
+    return graph.input("rows", np.int64, None, len(layout.singles))
+
+
+def _for_each_row(graph: Builder, layout: Layout, row: object) -> str:
+    """A constant [1, width] repeated to [n, width]."""
+    return graph.op(
+        "Expand", row, graph.op("Concat", graph.op("Shape", _rows(graph, layout), end=1), [1], axis=0)
+    )
+
+
+def _wide_parts(graph: Builder, layout: Layout) -> str:
+    parts = []
+    if layout.singles:
+        rows = _rows(graph, layout)
+        # For single numbers, GatherElements is several times faster than Gather.
+        values = graph.op("GatherElements", graph.table("wide"), graph.op("Reshape", rows, [-1]))
+        parts.append(graph.op("Reshape", values, [-1, len(layout.singles)]))
+    for kind, columns in (("list", layout.lists), ("cross", layout.crosses)):
+        if columns:
+            parts.append(_summed_wide(graph, kind, len(columns)))
+    return graph.side_by_side(parts) if parts else _for_each_row(graph, layout, np.zeros((1, 1), np.float32))
+
+
+def _summed_wide(graph: Builder, kind: str, columns: int) -> str:
+    """[n, columns]"""
+    values = graph.op("GatherElements", graph.table("wide"), graph.input(f"{kind}_rows", np.int64, None))
+    sums = graph.cast(_list_sums(graph, values, kind, np.zeros(1)), np.float32)
+    return graph.op("Transpose", graph.op("Reshape", sums, [columns, -1]))
+
+
+def _list_sums(graph: Builder, values: str, kind: str, zero: object) -> str:
+    """Each list's sum, as a difference of running totals. In float64, no list is disturbed by the others."""
+    offsets = graph.input(f"{kind}_offsets", np.int64, None)
+    totals = graph.op("CumSum", graph.cast(values, np.float64), 0)
+    ends = graph.op("Gather", totals, graph.op("Sub", graph.op("Slice", offsets, [1], [_END]), 1))
+    return graph.op("Sub", ends, graph.op("Concat", zero, graph.op("Slice", ends, [0], [-1]), axis=0))
+
+
+def _half(graph: Builder, side: Side, layout: Layout, deep: Deep) -> str:
+    dimensions, parts = deep.table.shape[1], []
+    if embedded := len(layout.embedded_singles):
+        rows = _rows(graph, layout)
+        if embedded < len(layout.singles):
+            rows = graph.op("Slice", rows, [0], [embedded], [1])
+        parts.append(graph.op("Flatten", graph.op("Gather", graph.table("embeddings"), rows)))
+    if layout.lists:
+        values = graph.op("Gather", graph.table("embeddings"), graph.input("list_rows", np.int64, None))
+        sums = _list_sums(graph, values, "list", np.zeros((1, dimensions)))
+        stops, starts = (
+            graph.op("Slice", "list_offsets", [1], [_END]),
+            graph.op("Slice", "list_offsets", [0], [-1]),
+        )
+        lengths = graph.op("Unsqueeze", graph.cast(graph.op("Sub", stops, starts), np.float64), [1])
+        means = deep.from_mean(graph, graph.op("Div", sums, lengths))
+        by_list = graph.op("Reshape", means, [len(layout.lists), -1, dimensions])
+        parts.append(graph.op("Flatten", graph.op("Transpose", by_list, perm=[1, 0, 2])))
+    if layout.numbers:
+        parts.append(
+            deep.from_quantiles(graph, graph.input("quantiles", np.float32, None, len(layout.numbers)))
+        )
+    if not parts:
+        return _for_each_row(graph, layout, deep.empty_half(side))
+    return deep.half(graph, side, graph.side_by_side(parts))

@@ -1,0 +1,130 @@
+"""The OpenAPI document, made from the types that really decode requests, and the live model's features."""
+
+from importlib.metadata import version
+from typing import Any, Literal, TypedDict
+
+import msgspec
+
+from widerank_core.limits import MAX_LIST_VALUES, MAX_TEXT_CHARACTERS
+from widerank_core.spec import Feature
+from widerank_service.http.errors import ErrorResponse
+from widerank_service.http.feedback import FeedbackRequest, FeedbackResponse
+from widerank_service.scoring.messages import ScoreRequest, ScoreResponse
+from widerank_service.scoring.scorer import Scorer
+
+_SCALAR = {"type": ["string", "number", "boolean", "null"], "maxLength": MAX_TEXT_CHARACTERS}
+_VALUES: dict[str, dict[str, Any]] = {
+    "category": _SCALAR,
+    "categories": {
+        "type": ["array", "string", "number", "boolean", "null"],
+        "items": _SCALAR,
+        "maxItems": MAX_LIST_VALUES,
+    },
+    "number": {"type": ["number", "string", "null"]},
+    "time": {"type": ["string", "number", "null"]},
+}
+_REFUSALS = {
+    "400": "The body is not JSON, or feedback is off",
+    "401": "The API key is absent or wrong",
+    "413": "The body is too large",
+    "422": "A field is wrong, or past a limit",
+    "503": "Not ready, or overloaded; see Retry-After",
+}
+
+
+class Health(TypedDict):
+    status: Literal["ok"]
+
+
+class Readiness(TypedDict):
+    status: Literal["ready"]
+    model_version: int
+    redis: Literal["up", "down"] | None
+
+
+class ModelInfo(TypedDict):
+    """The live version. `features` has each side's features as the spec gives them."""
+
+    name: str
+    version: int
+    created: str
+    kind: str
+    precision: str
+    item_id: str | None
+    features: dict[str, dict[str, dict[str, Any]]]
+    crosses: list[list[str]]
+    metrics: dict[str, float | None]
+    catalog_items: int | None
+    experiment: dict[str, Any] | None
+    example_request: dict[str, Any]
+
+
+def document(scorer: Scorer | None, has_key: bool) -> dict[str, Any]:
+    """Without a `scorer`, features are described in general."""
+    types = [
+        ScoreRequest,
+        ScoreResponse,
+        FeedbackRequest,
+        FeedbackResponse,
+        ErrorResponse,
+        Health,
+        Readiness,
+        ModelInfo,
+    ]
+    listed, components = msgspec.json.schema_components(types, ref_template="#/components/schemas/{name}")
+    schemas = dict(zip(types, listed, strict=True))
+
+    def content(kind: Any) -> dict[str, Any]:
+        return {"content": {"application/json": {"schema": schemas[kind]}}}
+
+    def operation(summary: str, answer: Any, refusals: list[str], body: Any = None) -> dict[str, Any]:
+        success = (
+            {"content": {answer: {"schema": {"type": "string"}}}}
+            if isinstance(answer, str)
+            else content(answer)
+        )
+        responses = {"200": {"description": "Success"} | success}
+        responses |= {
+            status: {"description": _REFUSALS[status]} | content(ErrorResponse) for status in refusals
+        }
+        described: dict[str, Any] = {"summary": summary, "responses": responses}
+        if has_key and "401" in refusals:
+            described["security"] = [{"key": []}]
+        return described | ({"requestBody": {"required": True} | content(body)} if body else {})
+
+    score = operation("Rank candidates for one context", ScoreResponse, list(_REFUSALS), ScoreRequest)
+    if scorer:
+        spec = scorer.model.spec
+        components["ScoreRequest"]["properties"]["context"] = _features(spec.context)
+        components["Candidate"]["properties"]["features"] = _features(spec.item) | {
+            "type": ["object", "null"]
+        }
+        score["requestBody"]["content"]["application/json"]["example"] = scorer.model.manifest.example
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "Widerank", "version": version("widerank")},
+        "paths": {
+            "/score": {"post": score},
+            "/feedback": {
+                "post": operation(
+                    "Store clicks and views", FeedbackResponse, list(_REFUSALS), FeedbackRequest
+                )
+            },
+            "/model": {"get": operation("Describe the live version", ModelInfo, ["401", "503"])},
+            "/report": {"get": operation("The live version's report", "text/html", ["401", "503"])},
+            "/metrics": {"get": operation("Prometheus metrics", "text/plain", ["401"])},
+            "/healthz": {"get": operation("Whether the process runs", Health, [])},
+            "/readyz": {"get": operation("Whether it can score", Readiness, ["503"])},
+        },
+        "components": {
+            "schemas": components,
+            "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
+        },
+    }
+
+
+def _features(features: dict[str, Feature]) -> dict[str, Any]:
+    properties = {
+        name: _VALUES[feature.type] | {"description": feature.type} for name, feature in features.items()
+    }
+    return {"type": "object", "properties": properties, "additionalProperties": False}

@@ -1,0 +1,119 @@
+"""POST /score."""
+
+import random
+import time
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+from starlette.background import BackgroundTask
+from starlette.requests import Request
+from starlette.responses import Response
+
+from widerank_core.events import LOG_FORMAT, Assignment, Impression, new_request_id
+from widerank_service import json_logs
+from widerank_service.deployment import Deployment
+from widerank_service.http.admission import Admission
+from widerank_service.http.errors import HANDLED, Refusal, describe, error_response
+from widerank_service.scoring.messages import ScoreRequest, decode
+from widerank_service.scoring.ranking import Ranking, Stopwatch
+from widerank_service.scoring.scorer import Scorer
+from widerank_service.worker import Worker
+
+_DECODER = msgspec.json.Decoder(ScoreRequest)
+_encode = msgspec.json.Encoder().encode
+
+
+def deployed(worker: Worker) -> Deployment:
+    if deployment := worker.follower.deployment:
+        return deployment
+    raise Refusal(503, "not_ready", worker.follower.why_not_ready)
+
+
+@dataclass(slots=True)
+class _Answer:
+    request: ScoreRequest
+    scorer: Scorer
+    assignment: Assignment | None
+    ranking: Ranking
+    shuffled: bool
+    scores: msgspec.Raw
+
+
+class ScoreRoute:
+    def __init__(self, worker: Worker, admission: Admission) -> None:
+        self._worker, self._admission = worker, admission
+        self._random = np.random.default_rng()
+
+    async def respond(self, request: Request) -> Response:
+        watch, now = Stopwatch(), time.time()
+        request_id = new_request_id(now)
+        try:
+            answer = await self._admission.run(request, lambda body: self._answer(body, watch))
+        except HANDLED as error:
+            return refused(self._worker, "/score", request_id, error)
+        content = {
+            "request_id": request_id,
+            "model_version": answer.scorer.version,
+            "scores": answer.scores,
+            "unknown_items": answer.ranking.unknown_items,
+        }
+        body = _encode(content | {"shuffled": True} if answer.shuffled else content)
+        self._worker.metrics.count_request("/score", 200)
+        watch.lap("respond")
+        milliseconds = round(1000 * sum(watch.stages.values()), 3)
+        headers = {"X-Request-Id": request_id, "Server-Timing": f"total;dur={milliseconds}"}
+        afterwards = BackgroundTask(self._record, answer, request_id, now, watch, milliseconds)
+        return Response(body, 200, headers, "application/json", afterwards)
+
+    def _answer(self, body: bytes, watch: Stopwatch) -> _Answer:
+        watch.lap("queue")
+        deployment = deployed(self._worker)
+        request = decode(body, _DECODER, deployment.live.model.separators)
+        watch.lap("decode")
+        scorer, assignment = deployment.choose(request.context)
+        ranking = scorer.rank(request, watch)
+        # Only the returned items change places, so users see the same items, in another order.
+        if shuffled := random.random() < self._worker.settings.shuffle_share:
+            self._random.shuffle(ranking.order)
+        return _Answer(
+            request, scorer, assignment, ranking, shuffled, msgspec.Raw(_encode(ranking.entries()))
+        )
+
+    async def _record(
+        self, answer: _Answer, request_id: str, now: float, watch: Stopwatch, milliseconds: float
+    ) -> None:
+        """Runs once the response is sent."""
+        request, scorer, ranking = answer.request, answer.scorer, answer.ranking
+        self._worker.metrics.observe(scorer.model, ranking, watch.stages)
+        details = {"request_id": request_id, "path": "/score", "status": 200, "version": scorer.version}
+        json_logs.write("info", "request", details | {"candidates": len(ranking.ids), "ms": milliseconds})
+        if events := self._worker.events:
+            provenance = events.provenance(scorer)
+            impression = Impression(
+                format=LOG_FORMAT,
+                request_id=request_id,
+                time=now,
+                version=scorer.version,
+                model=provenance.model,
+                catalog=provenance.catalog,
+                top_k=request.top_k if request.top_k is None else len(ranking.order),
+                shuffled=answer.shuffled,
+                assignment=answer.assignment,
+                context=request.context,
+                extra=request.extra,
+                candidates=list(map(request.candidates.__getitem__, ranking.order.tolist())),
+                scores=answer.scores,
+            )
+            events.add_impression(_encode(impression), scorer)
+
+
+def refused(worker: Worker, path: str, request_id: str, error: Exception) -> Response:
+    """The log gets the error's code but not its message, which can quote a value."""
+    status, detail = describe(error)
+    worker.metrics.count_request(path, status)
+    details = {"request_id": request_id, "path": path, "status": status, "code": detail["code"]}
+    json_logs.write("warning", "request", details)
+    response = error_response(error)
+    response.headers["X-Request-Id"] = request_id
+    return response

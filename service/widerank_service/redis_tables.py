@@ -1,0 +1,216 @@
+"""Vocabulary tables in Redis. Redis errors stop in this module.
+
+A table is one hash, named by the digest of its content. Its sorted keys are cut into buckets by their top
+bits, and a field holds one bucket: the row of its first key, then the keys. Every bucket is stored, even an
+empty one, so an absent field always means a lost table and never an unseen value.
+
+While Redis cannot answer, look-ups read the version's own files, which hold the same tables.
+"""
+
+import logging
+import threading
+import time
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import redis
+from redis.backoff import NoBackoff
+from redis.connection import parse_url
+from redis.retry import Retry
+
+from widerank_core.bundle import Bundle
+from widerank_core.column import Array
+from widerank_core.errors import WiderankError
+from widerank_core.layout import FIRST_VALUE_ROW, MISSING_ROW, UNKNOWN_ROW
+from widerank_core.values import MISSING_KEY
+from widerank_core.vocabulary import ArrayVocabularies, Query, find
+
+PREFIX = "widerank:1:"  # The 1 is the format's version.
+LEASES = f"{PREFIX}leases"
+_KEYS_PER_BUCKET = 16
+_BUCKETS_PER_WRITE = 1_000
+_UPKEEP_TIMEOUT = 1.0
+_FAILURES = (redis.RedisError, OSError)
+
+log = logging.getLogger("widerank")
+
+
+def connect(url: str, timeout: float) -> redis.Redis:
+    """Options in a URL would beat keyword arguments, so ours are laid over the parsed URL."""
+    try:
+        options: dict[str, Any] = dict(parse_url(url))
+        options |= {
+            "socket_timeout": timeout,
+            "socket_connect_timeout": timeout,
+            "retry": Retry(NoBackoff(), 0),
+        }
+        options |= {"retry_on_timeout": False, "health_check_interval": 0, "decode_responses": False}
+        pool = redis.ConnectionPool(**options | {"max_connections": 8, "protocol": 2})
+        pool.connection_class(
+            **pool.connection_kwargs
+        )  # Unknown options fail here, not at the first request.
+    except (ValueError, TypeError, redis.RedisError):
+        # The cause could quote the URL's password.
+        raise WiderankError("--redis-url must look like redis://[[user]:password@]host[:port][/db]") from None
+    return redis.Redis(connection_pool=pool)
+
+
+def _bits(values: int) -> int:
+    """How many of a key's top bits name its bucket."""
+    return (values // _KEYS_PER_BUCKET).bit_length()
+
+
+def _buckets(keys: Array, values: int) -> Array:
+    buckets: Array = (keys >> np.uint64(1)) >> np.uint64(63 - _bits(values))
+    return buckets
+
+
+class RedisTables:
+    """A worker's link to Redis. `upkeep` loads what Redis lacks, and removes what nobody uses."""
+
+    def __init__(self, url: str, timeout: float, lease_seconds: float) -> None:
+        self._quick, self._patient = connect(url, timeout), connect(url, _UPKEEP_TIMEOUT)
+        self._lease_seconds = lease_seconds
+        self._users: weakref.WeakSet[RedisVocabularies] = weakref.WeakSet()
+        self._upkeep = threading.Lock()
+        self._present: frozenset[str] = frozenset()
+        self._healthy_since: float | None = None
+        self.problem: str | None = "not reached yet"
+        self.was_reached = False
+        self.errors = self.round_trips = self.fallbacks = 0
+
+    def vocabularies(self, bundle: Bundle) -> "RedisVocabularies":
+        user = RedisVocabularies(self, bundle)
+        with self._upkeep:
+            self._users.add(user)
+        self.upkeep()
+        return user
+
+    def fetch(self, wanted: Sequence[tuple[str, list[int]]]) -> list[list[bytes]] | None:
+        """These tables' buckets, in one round trip; None if Redis cannot give them all."""
+        if not all(table in self._present for table, _ in wanted):
+            return None
+        pipeline = self._quick.pipeline(transaction=False)
+        for table, buckets in wanted:
+            pipeline.execute_command("HMGET", PREFIX + table, *buckets)
+        try:
+            self.round_trips += 1
+            answers: list[list[bytes]] = pipeline.execute()
+        except _FAILURES as error:
+            self._failed(_described(error))
+            return None
+        if not all(map(all, answers)):
+            self._failed("a vocabulary table is gone")
+            return None
+        return answers
+
+    def upkeep(self) -> None:
+        with self._upkeep:
+            try:
+                self._restore_tables()
+            except _FAILURES as error:
+                self._failed(_described(error))
+
+    def _restore_tables(self) -> None:
+        users = list(self._users)
+        owners = {table: user for user in users for table in user.sizes}
+        pipeline = self._patient.pipeline(transaction=False).time()
+        for table in owners:
+            pipeline.hlen(PREFIX + table)
+        (now, _), *lengths = pipeline.execute()
+        lacking = [
+            t for t, length in zip(owners, lengths, strict=True) if length != 2 ** _bits(owners[t].sizes[t])
+        ]
+        try:
+            if owners:
+                self._patient.zadd(LEASES, dict.fromkeys(owners, now))
+            self._remove_unused(now)
+        except redis.OutOfMemoryError:  # A full Redis can still be read.
+            self._healthy_since = None
+        for table in lacking:
+            self._load(table, owners[table].bundle.vocabulary(table))
+        if self.problem:
+            self._quick.ping()  # So that no request has to wait for a new connection.
+            log.info("redis holds the vocabularies")
+        self._present, self.problem, self.was_reached = frozenset(owners), None, True
+        for user in users:
+            user.close_files()
+
+    def _load(self, table: str, keys: Array) -> None:
+        """Any number of workers may do this at once: they all write the same."""
+        count = 2 ** _bits(len(keys))
+        lowest = np.arange(count, dtype=np.uint64) << np.uint64(63 - _bits(len(keys))) << np.uint64(1)
+        bounds = np.append(keys.searchsorted(lowest), len(keys))
+        for first in range(0, count, _BUCKETS_PER_WRITE):
+            cuts = bounds[first : first + _BUCKETS_PER_WRITE + 1].tolist()
+            fields: dict[Any, bytes] = {
+                first + n: (start + FIRST_VALUE_ROW).to_bytes(8, "little")
+                + keys[start : cuts[n + 1]].tobytes()
+                for n, start in enumerate(cuts[:-1])
+            }
+            self._patient.hset(PREFIX + table, mapping=fields)
+
+    def _remove_unused(self, now: int) -> None:
+        """After an outage every lease looks old, so wait until the other replicas can have renewed theirs."""
+        self._healthy_since = self._healthy_since or time.monotonic()
+        if time.monotonic() - self._healthy_since > self._lease_seconds:
+            expired: Any = self._patient.zrangebyscore(LEASES, "-inf", now - self._lease_seconds)
+            for table in expired:
+                self._patient.pipeline().unlink(PREFIX.encode() + table).zrem(LEASES, table).execute()
+
+    def _failed(self, problem: str) -> None:
+        if problem != self.problem:
+            log.error("redis cannot be used", extra={"details": {"reason": problem}})
+        self._present, self.problem, self._healthy_since = frozenset(), problem, None
+        self.errors += 1
+
+
+def _described(error: Exception) -> str:
+    """In our own words: an error's text can quote a command, and with it a password or a value's hash."""
+    kinds = {
+        redis.AuthenticationError: "the password or user name is wrong",
+        redis.OutOfMemoryError: "it is out of memory",
+        redis.TimeoutError: "it does not answer in time",
+    }
+    if "CERTIFICATE_VERIFY_FAILED" in str(error):
+        return "its TLS certificate is not trusted; add ?ssl_ca_certs=FILE to the URL"
+    return next((text for kind, text in kinds.items() if isinstance(error, kind)), type(error).__name__)
+
+
+class RedisVocabularies:
+    """One version's tables. They stay in Redis for as long as some worker holds such an object."""
+
+    def __init__(self, tables: RedisTables, bundle: Bundle) -> None:
+        self._redis, self.bundle = tables, bundle
+        self.sizes = {
+            field.table: field.size - FIRST_VALUE_ROW for field in bundle.manifest.layout.vocabularies
+        }
+        self._files: dict[str, Array] = {}
+
+    def rows(self, queries: Sequence[Query]) -> list[Array]:
+        wanted = [(table, sorted(set(_buckets(keys, self.sizes[table]).tolist()))) for table, keys in queries]
+        answers = self._redis.fetch(wanted)
+        if answers is not None:
+            return [_rows_in(buckets, keys) for buckets, (_, keys) in zip(answers, queries, strict=True)]
+        self._redis.fallbacks += 1
+        files = self._files
+        for table in {table for table, _ in queries} - files.keys():
+            files[table] = self.bundle.vocabulary(table)
+        return ArrayVocabularies(files).rows(queries)
+
+    def close_files(self) -> None:
+        self._files = {}
+
+
+def _rows_in(buckets: list[bytes], keys: Array) -> Array:
+    """The buckets are in order, so their keys, joined, are sorted."""
+    known = np.frombuffer(b"".join([bucket[8:] for bucket in buckets]), "<u8")
+    first_rows = np.frombuffer(b"".join([bucket[:8] for bucket in buckets]), "<i8")
+    starts = np.cumsum([0] + [len(bucket) // 8 - 1 for bucket in buckets[:-1]])
+    places = find(known, keys)
+    owners = starts.searchsorted(places, side="right") - 1
+    rows = np.where(places < 0, UNKNOWN_ROW, first_rows[owners] + places - starts[owners])
+    rows[keys == MISSING_KEY] = MISSING_ROW
+    return rows

@@ -1,0 +1,1 @@
+"""Scoring a request. Nothing here knows of HTTP."""

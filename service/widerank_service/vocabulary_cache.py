@@ -1,0 +1,78 @@
+"""A bounded cache of vocabulary rows. Tables are named by their content, so it cannot go stale."""
+
+import threading
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+
+import numpy as np
+
+from widerank_core.column import Array
+from widerank_core.vocabulary import Query, Vocabularies
+
+_PROBES = 4
+
+
+class RowCache:
+    """An open-addressed hash table in two arrays, for all of a worker's vocabularies. 12 bytes an entry."""
+
+    def __init__(self, entries: int) -> None:
+        size = 2 ** (entries.bit_length() - 1)
+        self._mask = np.uint64(size - 1)
+        self._tags = np.zeros(size + _PROBES, np.uint64)
+        self._rows = np.full(size + _PROBES, -1, np.int32)
+        self._lock = threading.Lock()
+        self._writes = 0
+        self.hits = self.misses = 0
+
+    def get(self, tags: Array) -> tuple[Array, Array]:
+        """Each tag's row, and the indices of the tags that are not cached."""
+        slots = (tags & self._mask).view(np.int64)
+        with self._lock:
+            rows = self._rows.take(slots)
+            absent = np.flatnonzero(self._tags.take(slots) != tags)
+            if len(absent):
+                nearby = slots[absent, None] + np.arange(1, _PROBES)
+                which, probe = np.nonzero(self._tags.take(nearby) == tags[absent, None])
+                rows[absent] = -1
+                rows[absent[which]] = self._rows[nearby[which, probe]]
+            absent = np.flatnonzero(rows < 0)
+            self.hits, self.misses = self.hits + len(tags) - len(absent), self.misses + len(absent)
+        return rows.astype(np.int64), absent
+
+    def put(self, tags: Array, rows: Array) -> None:
+        """The tags are distinct. Each takes a free slot nearby, or else evicts one."""
+        slots = (tags & self._mask).view(np.int64)
+        with self._lock:
+            self._writes += 1
+            free = self._rows.take(slots[:, None] + np.arange(_PROBES)) < 0
+            slots = slots + np.where(free.any(axis=1), free.argmax(axis=1), self._writes % _PROBES)
+            slots, winners = np.unique(slots, return_index=True)
+            self._tags[slots], self._rows[slots] = tags[winners], rows[winners]
+
+
+class CachedVocabularies:
+    """Asks its source once per call, and only for what the cache lacks."""
+
+    def __init__(self, cache: RowCache, source: Vocabularies, tables: Sequence[str]) -> None:
+        self._cache, self._source = cache, source
+        self._salts = {table: int(table[:16], 16) for table in tables}
+
+    def rows(self, queries: Sequence[Query]) -> list[Array]:
+        if not queries:
+            return []
+        sizes = [len(keys) for _, keys in queries]
+        bounds = [0, *accumulate(sizes)]
+        keys = np.concatenate([keys for _, keys in queries])
+        tags = keys ^ np.array([self._salts[table] for table, _ in queries], np.uint64).repeat(sizes)
+        rows, absent = self._cache.get(tags)
+        if len(absent):
+            _, firsts, copies = np.unique(tags[absent], return_index=True, return_inverse=True)
+            asked = absent[np.sort(firsts)]
+            cuts = pairwise(asked.searchsorted(bounds).tolist())
+            misses = [
+                (table, keys[asked[a:b]]) for (table, _), (a, b) in zip(queries, cuts, strict=True) if a < b
+            ]
+            rows[asked] = np.concatenate(self._source.rows(misses))
+            rows[absent] = rows[absent[firsts]][copies]
+            self._cache.put(tags[asked], rows[asked])
+        return [rows[start:stop] for start, stop in pairwise(bounds)]
