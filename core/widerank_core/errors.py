@@ -9,6 +9,10 @@ class WiderankError(Exception):
     """Something that the user can put right. The message says what and where."""
 
 
+class Refused(WiderankError):
+    """A version may not go live."""
+
+
 class BadValue(WiderankError):
     """A value breaks a rule. Callers turn `index` into a file's line or a JSON field."""
 

@@ -25,8 +25,8 @@ def scramble(keys: Array) -> Array:
     mixed: Array = keys + GOLDEN
     mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    mixed ^= mixed >> np.uint64(31)
-    return mixed
+    scrambled: Array = mixed ^ (mixed >> np.uint64(31))
+    return scrambled
 
 
 def uniform(keys: Array, purpose: str) -> Array:

@@ -1,7 +1,8 @@
 """Reading a spec from YAML, with errors that name the line."""
 
 import glob
-from collections.abc import Sequence
+import json
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,23 +28,47 @@ def load_spec(path: Path, overrides: Sequence[str] = ()) -> Spec:
     if not isinstance(document, dict):
         raise WiderankError(f"{path} is not a spec: it should hold keys such as `label` and `context`")
     document.setdefault("name", path.stem)
-    overridden = {_apply(override, document): override for override in overrides}
-    try:
-        spec = Spec.model_validate(document)
-    except ValidationError as error:
-        keys, reason = _first_problem(error)
-        sources = [
-            f"--set {text}" for at, text in overridden.items() if keys and at[: len(keys)] == keys[: len(at)]
-        ]
-        line = next((lines[keys[:n]] for n in range(len(keys), 0, -1) if keys[:n] in lines), None)
-        source = sources[0] if sources else f"{path} line {line}" if line else str(path)
-        raise WiderankError(f"{source}{', ' if keys else ''}{'.'.join(map(str, keys))}: {reason}") from None
+    spec = validated(document, overrides, str(path), lines)
     folder = Path(glob.escape(str(path.absolute().parent)))
     anchored = {
         key: tuple(str(folder / Path(pattern).expanduser()) for pattern in getattr(spec.data, key))
         for key in ("train", "validation")
     }
     return spec.model_copy(update={"data": spec.data.model_copy(update=anchored)})
+
+
+def spec_from_mapping(content: Mapping[str, Any], overrides: Sequence[str] = ()) -> Spec:
+    return validated(json.loads(json.dumps(dict(content), default=str)), overrides, "the spec", {})
+
+
+def for_other_files(spec: Spec, overrides: Sequence[str]) -> Spec:
+    """A trained model's spec, with overrides that say how other files are written."""
+    changed = spec_from_mapping(spec.model_dump(mode="json"), overrides) if overrides else spec
+
+    def fixed(of: Spec) -> object:
+        features = {name: feature.model_dump(exclude={"separator", "format"}) for name, feature in of.features.items()}
+        return features, of.item_id, of.crosses, of.model, of.training, of.export
+
+    if fixed(changed) != fixed(spec):
+        raise WiderankError(
+            "--set cannot change a trained model, only how files are read: data, label, group, weight, "
+            "position, and a feature's format or separator"
+        )
+    return changed
+
+
+def validated(document: dict[str, Any], overrides: Sequence[str], source: str, lines: dict[Keys, int]) -> Spec:
+    overridden = {apply_override(override, document): override for override in overrides}
+    try:
+        return Spec.model_validate(document)
+    except ValidationError as error:
+        keys, reason = _first_problem(error)
+        sources = [
+            f"--set {text}" for at, text in overridden.items() if keys and at[: len(keys)] == keys[: len(at)]
+        ]
+        line = next((lines[keys[:n]] for n in range(len(keys), 0, -1) if keys[:n] in lines), None)
+        source = sources[0] if sources else f"{source} line {line}" if line else source
+        raise WiderankError(f"{source}{', ' if keys else ''}{'.'.join(map(str, keys))}: {reason}") from None
 
 
 def _read_yaml(text: bytes | str, source: str, lines: dict[Keys, int]) -> Any:
@@ -78,7 +103,7 @@ def _read_yaml(text: bytes | str, source: str, lines: dict[Keys, int]) -> Any:
     return None if root is None else convert(root, ())
 
 
-def _apply(override: str, document: dict[str, Any]) -> Keys:
+def apply_override(override: str, document: dict[str, Any]) -> Keys:
     path, equals, text = override.partition("=")
     if not equals:
         raise WiderankError(f"--set {override}: expected key=value, such as model.kind=wide")

@@ -83,10 +83,13 @@ class Store:
             raise WiderankError(f"the store {self.root} has no live version; run {remedy}, or pass --store")
         return live
 
-    def bundle(self, version: int) -> Bundle:
+    def require(self, version: int) -> None:
         if version not in self.versions():
             known = ", ".join(map(str, self.versions())) or "none"
             raise WiderankError(f"the store {self.root} has no version {version}; it has: {known}")
+
+    def bundle(self, version: int) -> Bundle:
+        self.require(version)
         return Bundle.open(self.root / str(version))
 
     def catalog(self, state: StoreState) -> Catalog | None:

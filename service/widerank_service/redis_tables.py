@@ -40,14 +40,15 @@ log = logging.getLogger("widerank")
 def connect(url: str, timeout: float) -> redis.Redis:
     """Options in a URL would beat keyword arguments, so ours are laid over the parsed URL."""
     try:
-        options: dict[str, Any] = dict(parse_url(url))
+        options: dict[str, Any] = dict(parse_url(url))  # type: ignore[no-untyped-call]
         options |= {
             "socket_timeout": timeout,
             "socket_connect_timeout": timeout,
             "retry": Retry(NoBackoff(), 0),
         }
         options |= {"retry_on_timeout": False, "health_check_interval": 0, "decode_responses": False}
-        pool = redis.ConnectionPool(**options | {"max_connections": 8, "protocol": 2})
+        options |= {"max_connections": 8, "protocol": 2}
+        pool = redis.ConnectionPool(**options)
         pool.connection_class(
             **pool.connection_kwargs
         )  # Unknown options fail here, not at the first request.
@@ -94,7 +95,7 @@ class RedisTables:
             return None
         pipeline = self._quick.pipeline(transaction=False)
         for table, buckets in wanted:
-            pipeline.execute_command("HMGET", PREFIX + table, *buckets)
+            pipeline.hmget(PREFIX + table, buckets)
         try:
             self.round_trips += 1
             answers: list[list[bytes]] = pipeline.execute()
@@ -116,7 +117,8 @@ class RedisTables:
     def _restore_tables(self) -> None:
         users = list(self._users)
         owners = {table: user for user in users for table in user.sizes}
-        pipeline = self._patient.pipeline(transaction=False).time()
+        pipeline = self._patient.pipeline(transaction=False)
+        pipeline.time()
         for table in owners:
             pipeline.hlen(PREFIX + table)
         (now, _), *lengths = pipeline.execute()
@@ -158,7 +160,8 @@ class RedisTables:
         if time.monotonic() - self._healthy_since > self._lease_seconds:
             expired: Any = self._patient.zrangebyscore(LEASES, "-inf", now - self._lease_seconds)
             for table in expired:
-                self._patient.pipeline().unlink(PREFIX.encode() + table).zrem(LEASES, table).execute()
+                self._patient.unlink(PREFIX.encode() + table)
+                self._patient.zrem(LEASES, table)
 
     def _failed(self, problem: str) -> None:
         if problem != self.problem:

@@ -19,8 +19,8 @@ from widerank_training.preparing.plan import Prepared
 _RUNS = ".checkpoints"
 
 
-def run_identity(spec: Spec, warm_from: int | None, workers: int) -> str:
-    """Only a run with the same spec, data, starting point and number of workers can go on from a checkpoint."""
+def run_identity(spec: Spec, warm_from: str | None, workers: int) -> str:
+    """A checkpoint suits only a run with the same spec, data, starting point and number of workers."""
     settings = spec.model_dump_json(
         exclude={"training": {"checkpoint_seconds"}, "data": {"train", "validation"}}
     )

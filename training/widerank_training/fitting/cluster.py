@@ -7,7 +7,7 @@ equal. Of the tables, only the rows that a batch touched are exchanged.
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import numpy as np
 
@@ -23,6 +23,7 @@ class LostWorker(WiderankError):
 class Cluster:
     def __init__(self, rank: int, size: int) -> None:
         self.rank, self.size = rank, size
+        self._has_spoken = False
         self._strategy = tf.distribute.MultiWorkerMirroredStrategy()
         self._gather = tf.function(
             lambda values: self._on_replica(lambda replica: replica.all_gather(tf.identity(values), 0)),
@@ -52,11 +53,22 @@ class Cluster:
 
     def from_chief(self, message: str = "") -> str:
         """The chief's message, on every worker. The others wait here until it comes."""
+        self._has_spoken = True
         own = np.frombuffer(b"." + message.encode() if self.rank == 0 else b"", np.uint8)
         return bytes(self._gather(own.astype(np.int32)).numpy().astype(np.uint8))[1:].decode()
 
+    @contextmanager
+    def dismissed_on_failure(self) -> Iterator[None]:
+        """If the chief fails before it has given its orders, the others are sent an empty message."""
+        try:
+            yield
+        finally:
+            if not self._has_spoken:
+                with suppress(tf.errors.OpError):
+                    self.from_chief()
+
     def combine(self, gradients: Tensors, rows: Tensors) -> tuple[Tensors, Tensors]:
-        """Sum all workers' gradients. Those of the tables in `rows` come with the rows that they belong to."""
+        """Sum all workers' gradients. Those of the tables in `rows` come with their row numbers."""
         dense = {name: gradient for name, gradient in gradients.items() if name not in rows}
         flat = tf.concat([tf.reshape(gradient, [-1]) for gradient in dense.values()], 0)
         # A table's row numbers travel as one more column of its gradient, bit for bit.

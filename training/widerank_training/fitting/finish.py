@@ -30,6 +30,7 @@ class Trained:
     curve: tuple[Check, ...]
     best: Check
     weights: Weights
+    zeroed_share: float | None  # Of the wide weights that a gradient reached.
     position_logits: tuple[float, ...]
     parity_rows: Table
     parity_logits: Array  # TensorFlow's, which the exported graphs must reproduce.
@@ -46,6 +47,10 @@ def finish(spec: Spec, prepared: Prepared, settings: Settings, model: Model, loo
         folder, ((name, variable.numpy()) for name, variable in model.variables.items() if "." in name)
     )
 
+    zeroed_share = None
+    if spec.model.has_wide:
+        reached = ~arrays.untrained(model.variables["wide.squares"].numpy())
+        zeroed_share = float((best["wide"][reached] == 0).mean())
     table = "embeddings" if spec.model.has_deep else "wide"
     arrays.fill_untrained_rows(best, layout, arrays.untrained(model.variables[f"{table}.squares"].numpy()))
     by_position = np.zeros(0)
@@ -69,6 +74,7 @@ def finish(spec: Spec, prepared: Prepared, settings: Settings, model: Model, loo
         curve=loop.progress.curve,
         best=loop.progress.best,
         weights=arrays.for_export(best, float(best["bias"][0])),
+        zeroed_share=zeroed_share,
         position_logits=tuple(by_position.tolist()),
         parity_rows=parity_rows,
         parity_logits=logits(parity_rows),

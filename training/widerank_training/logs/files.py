@@ -5,6 +5,7 @@ import glob
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
@@ -16,7 +17,7 @@ import pyarrow as pa
 from widerank_core.errors import BadValue, WiderankError, shown, suggestion
 from widerank_core.progress import say
 from widerank_core.spec import Data
-from widerank_training.logs.database import database, stream
+from widerank_training.logs.database import Database, database, stream
 from widerank_training.logs.dialect import find_dialect, is_blank
 from widerank_training.logs.names import find_column
 from widerank_training.logs.paths import format_of
@@ -33,6 +34,7 @@ class LogFile(ABC):
 
     path: Path
     columns: list[str]
+    types: list[pa.DataType]
     decimal = "."
 
     @abstractmethod
@@ -81,6 +83,7 @@ class DelimitedFile(LogFile):
         except BadValue as error:
             raise WiderankError(f"{path} line {error.index + 1}: {error}") from None
         self.columns = self._dialect.columns
+        self.types = [pa.string()] * len(self.columns)
 
     def batches(self, places: Sequence[int]) -> Iterator[list[pa.Array]]:
         if titles := self._dialect.titles:
@@ -140,9 +143,9 @@ class DelimitedFile(LogFile):
         for line, cells in self._records():
             if len(cells) < width or not is_blank(cells[width:]):
                 return WiderankError(
-                    f"{self.path} line {line}: {len(cells)} cell(s) where the table has {width}. Mend the row "
-                    f"(a cell that holds {shown(self._dialect.delimiter)} needs quotes, and a quote must be "
-                    "closed), or set data.delimiter or data.skip_rows"
+                    f"{self.path} line {line}: {len(cells)} cell(s) where the table has {width}. Mend the "
+                    f"row (a cell that holds {shown(self._dialect.delimiter)} needs quotes, and a quote must "
+                    "be closed), or set data.delimiter or data.skip_rows"
                 )
         row = re.search(r"Line: (\d+)", str(error))
         where = self.locate(int(row[1]) - 1) if row else self.path
@@ -175,7 +178,7 @@ class JsonLinesFile(LogFile):
                 raise WiderankError(f"{path} has more than the limit of {_MOST_JSON_KEYS:,} different keys")
         if not keys:
             raise WiderankError(f"{path} line 1: the file is empty")
-        self.columns = list(keys)
+        self.columns, self.types = list(keys), [pa.json_()] * len(keys)
 
     def batches(self, places: Sequence[int]) -> Iterator[list[pa.Array]]:
         pointers = ["/" + self.columns[place].replace("~", "~0").replace("/", "~1") for place in places]
@@ -213,20 +216,22 @@ class JsonLinesFile(LogFile):
 
 class ParquetFile(LogFile):
     def __init__(self, path: Path) -> None:
-        self.path = path
-        names = self._query("SELECT column_name FROM (DESCRIBE FROM read_parquet($1))")
-        self.columns = [name for batch in names for name in batch[0].to_pylist()]
+        self.path, self._pattern = path, glob.escape(str(path.absolute()))
+        with self._reading() as connection:
+            schema = connection.sql("FROM read_parquet($1) LIMIT 0", params=[self._pattern]).to_arrow_table().schema
+        self.columns, self.types = schema.names, schema.types
 
     def batches(self, places: Sequence[int]) -> Iterator[list[pa.Array]]:
-        for batch in self._query(
-            f"SELECT {', '.join(f'#{place + 1}' for place in places)} FROM read_parquet($1)"
-        ):
-            yield batch.columns
+        query = f"SELECT {', '.join(f'#{place + 1}' for place in places)} FROM read_parquet($1)"
+        with self._reading() as connection:
+            for batch in stream(connection, query, self._pattern):
+                yield batch.columns
 
-    def _query(self, query: str) -> Iterator[pa.RecordBatch]:
+    @contextmanager
+    def _reading(self) -> Iterator[Database]:
         with database() as connection:
             try:
-                yield from stream(connection, query, glob.escape(str(self.path.absolute())))
+                yield connection
             except _READ_ERRORS as error:
                 cause = str(error).splitlines()[0]
                 raise WiderankError(f"{self.path} is not a whole, readable Parquet file ({cause})") from None

@@ -1,0 +1,1 @@
+"""What a version says about itself: its example request, its probes and its report."""

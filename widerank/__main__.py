@@ -1,0 +1,6 @@
+"""`python -m widerank`."""
+
+from widerank.cli import main
+
+if __name__ == "__main__":
+    main()

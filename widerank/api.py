@@ -1,0 +1,53 @@
+"""`widerank.train`."""
+
+import glob
+from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from widerank.outcome import Outcome
+from widerank_core.errors import WiderankError
+from widerank_core.progress import say
+from widerank_core.spec_file import load_spec, spec_from_mapping
+from widerank_core.store import Store
+
+
+def train(
+    spec: str | Path | Mapping[str, Any],
+    store: str | Path = "models",
+    *,
+    data: str | Path | Sequence[str | Path] = (),
+    overrides: Sequence[str] = (),
+    warm_start: bool = False,
+    resume: bool = False,
+    promote: bool = True,
+) -> Outcome:
+    """Train, export, check and publish a version, and make it live if it passes the gate.
+
+    `spec` is a spec's path, or its content as a dict. `data` replaces its `data.train`, and `overrides` are
+    texts such as "model.kind=wide". A mistake in the spec or the data raises WiderankError.
+    """
+    loaded = spec_from_mapping(spec, overrides) if isinstance(spec, Mapping) else load_spec(Path(spec), overrides)
+    if paths := tuple(map(_anchored, [data] if isinstance(data, str | Path) else data)):
+        loaded = loaded.model_copy(update={"data": loaded.data.model_copy(update={"train": paths})})
+    require_train_extra()
+    from widerank import pipeline
+
+    outcome = pipeline.run(loaded, Store(store), warm_start, resume, promote)
+    if outcome.refusals:
+        say("\n- ".join([f"Version {outcome.version} is kept but not promoted:", *outcome.refusals]))
+    return outcome
+
+
+def _anchored(pattern: str | Path) -> str:
+    path = Path(pattern).expanduser()
+    return glob.escape(str(path.absolute())) if path.exists() else str(path)
+
+
+def require_train_extra() -> None:
+    if not all(map(find_spec, ("tensorflow", "onnx", "matplotlib"))):
+        raise WiderankError(
+            "training needs TensorFlow, which comes with the `train` extra. Install Widerank again as "
+            'widerank[train]; in a checkout, run: pip install ".[train]"'
+        )

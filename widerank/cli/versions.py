@@ -1,0 +1,76 @@
+"""The store: its catalog, its versions, and which of them is live."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from widerank.cli.common import DEFAULT_STORE, JsonOption, SetOption, StoreOption, show, table
+
+commands = typer.Typer()
+
+
+@commands.command()
+def items(
+    file: Annotated[Path, typer.Argument(help="One row per item.")],
+    overrides: SetOption = None,
+    store: StoreOption = DEFAULT_STORE,
+    as_json: JsonOption = False,
+) -> None:
+    """Replace the item catalog, so that requests can send ids alone."""
+    from widerank import releases
+
+    count = releases.replace_catalog(releases.Store(store), file, overrides or ())
+    show(as_json, {"items": count}, f"The catalog holds {count:,} items.")
+
+
+@commands.command()
+def versions(store: StoreOption = DEFAULT_STORE, as_json: JsonOption = False) -> None:
+    """List the store's versions, with their held-out figures."""
+    from widerank import releases
+
+    described = releases.describe_versions(releases.Store(store))
+    names = ("auc", "log_loss", "calibration")
+    rows = [
+        (
+            str(entry["version"]),
+            entry.get("created"),
+            entry.get("training_rows"),
+            *(entry.get("metrics", {}).get(name) for name in names),
+            " ".join([entry["status"], entry.get("problem", "")]).strip(),
+        )
+        for entry in described
+    ]
+    text = table([("version", "created", "rows", *names, "status"), *rows])
+    show(as_json, described, text if rows else f"The store {store} has no versions.")
+
+
+@commands.command()
+def promote(version: int, store: StoreOption = DEFAULT_STORE, as_json: JsonOption = False) -> None:
+    """Make a version live. This skips the quality check, but not the dry run."""
+    from widerank import releases
+
+    releases.promote(releases.Store(store), version)
+    show(as_json, {"live": version}, f"Version {version} is live.")
+
+
+@commands.command()
+def rollback(store: StoreOption = DEFAULT_STORE, as_json: JsonOption = False) -> None:
+    """Go back to the version that was live before."""
+    from widerank import releases
+
+    version = releases.rollback(releases.Store(store))
+    show(as_json, {"live": version}, f"Version {version} is live.")
+
+
+@commands.command()
+def prune(
+    keep: Annotated[int, typer.Option(min=0, help="How many of the newest versions to keep.")],
+    store: StoreOption = DEFAULT_STORE,
+    as_json: JsonOption = False,
+) -> None:
+    """Remove old versions, but none that is in use or is rollback's target."""
+    from widerank import releases
+
+    removed = releases.prune(releases.Store(store), keep)
+    show(as_json, {"removed": removed}, f"Removed versions: {', '.join(map(str, removed)) or 'none'}.")
