@@ -16,12 +16,12 @@ from widerank_core.layout import Stored
 from widerank_core.spec import Feature, Spec
 
 ITEMS = "items.parquet"
+DECIMAL_KEY = b"decimal"  # In that file's metadata: the decimal mark of the file that it was made from.
 
 
 class CatalogRecord(Stored):
     format: int = 1
     items: int
-    decimal: str = "."
     checksums: dict[str, str] = {}
 
 

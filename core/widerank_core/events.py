@@ -6,7 +6,10 @@ models/*.json         the ServedModel that an impression names
 catalogs/*.parquet    the catalog that an impression names, as the store held it
 """
 
+import math
 import random
+import re
+import time
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -21,6 +24,7 @@ ItemId = str | int | float
 Arm = Literal["control", "treatment"]
 EventKind = Literal["click", "view"]
 
+_FIRST_REQUEST = 1.7e9
 _random = random.Random()
 
 
@@ -71,6 +75,17 @@ class ServedModel(Stored):
     position_logits: tuple[float, ...]
 
 
+def request_clock() -> float:
+    """The time, in the whole milliseconds that a request id holds."""
+    return time.time_ns() // 1_000_000 / 1000
+
+
+def request_time(request_id: str) -> float | None:
+    """None for an id that is not one of ours."""
+    seconds = int(request_id[:12], 16) / 1000 if re.fullmatch("[0-9a-f]{32}", request_id) else math.inf
+    return seconds if _FIRST_REQUEST < seconds < time.time() + 86_400 else None
+
+
 def new_request_id(now: float) -> str:
     """32 hex digits that start with the time, so that feedback tells which day's impression it is for."""
-    return f"{int(now * 1000):012x}{_random.getrandbits(80):020x}"
+    return f"{round(now * 1000):012x}{_random.getrandbits(80):020x}"

@@ -2,6 +2,7 @@
 
 import glob
 import json
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -69,6 +70,17 @@ def validated(document: dict[str, Any], overrides: Sequence[str], source: str, l
         line = next((lines[keys[:n]] for n in range(len(keys), 0, -1) if keys[:n] in lines), None)
         source = sources[0] if sources else f"{source} line {line}" if line else source
         raise WiderankError(f"{source}{', ' if keys else ''}{'.'.join(map(str, keys))}: {reason}") from None
+
+
+def in_yaml(value: object) -> str:
+    """Texts, numbers, lists and dicts on one line, as a spec file would have them."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{in_yaml(key)}: {in_yaml(inner)}" for key, inner in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(in_yaml, value))}]"
+    if isinstance(value, str) and re.fullmatch(r"[\w./][\w./*-]*", value):
+        return value
+    return json.dumps(value, ensure_ascii=not str(value).isprintable())
 
 
 def _read_yaml(text: bytes | str, source: str, lines: dict[Keys, int]) -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from widerank_core.catalog import Catalog, CatalogRecord, catalog_features
+from widerank_core.catalog import DECIMAL_KEY, Catalog, CatalogRecord, catalog_features
 from widerank_core.column import Column
 from widerank_core.errors import BadValue, WiderankError, shown, suggestion
 from widerank_core.files import DamagedStore
@@ -26,13 +26,13 @@ def write_catalog(path: Path, spec: Spec, catalog: Catalog) -> int:
         raise WiderankError("a catalog needs `item_id` in the spec: the item feature that a candidate's id fills")
     sources = {name: feature_source(name, feature) for name, feature in catalog_features(spec).items()}
     (file,) = open_logs([path], spec, sources)
-    schema = pa.schema(zip(distinct_names(file.columns), file.types, strict=True))
+    schema = pa.schema(zip(distinct_names(file.columns), file.types, strict=True), {DECIMAL_KEY: file.decimal})
     batches = (list(batch.cells.values()) for batch in read_batches(file, sources, all_columns=True))
     write_parquet(catalog.items_file, schema, batches)
     items: int = pq.read_metadata(catalog.items_file).num_rows
     if not items:
         raise WiderankError(f"{path} has no rows")
-    catalog.write(CatalogRecord(items=items, decimal=file.decimal))
+    catalog.write(CatalogRecord(items=items))
     add_columns(catalog, spec, file.locate)
     return items
 
@@ -62,7 +62,7 @@ def add_columns(catalog: Catalog, spec: Spec, locate: Callable[[int], str] | Non
         parts: list[Column] = []
         for part in cells(name):
             try:
-                parts.append(parse_cells(spec.item[name], part, catalog.record().decimal))
+                parts.append(parse_cells(spec.item[name], part, items.schema_arrow.metadata[DECIMAL_KEY].decode()))
             except BadValue as error:
                 raise WiderankError(f"{where(sum(map(len, parts)) + error.index)}, column {name}: {error}") from None
         return Column.concat(parts)

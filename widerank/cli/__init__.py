@@ -32,8 +32,13 @@ def main() -> None:
 
     signal.signal(signal.SIGINT, interrupt)
     signal.signal(signal.SIGTERM, interrupt)
+    run(sys.argv[1:])
+
+
+def run(arguments: list[str]) -> None:
+    """Always ends in SystemExit."""
     try:
-        app(prog_name="widerank")
+        app(arguments, prog_name="widerank")
     except _Interrupted as interruption:
         _fail("Interrupted.", 128 + interruption.args[0])
     except WiderankError as error:

@@ -1,7 +1,6 @@
 """POST /score."""
 
 import random
-import time
 from dataclasses import dataclass
 
 import msgspec
@@ -10,7 +9,7 @@ from starlette.background import BackgroundTask
 from starlette.requests import Request
 from starlette.responses import Response
 
-from widerank_core.events import LOG_FORMAT, Assignment, Impression, new_request_id
+from widerank_core.events import LOG_FORMAT, Assignment, Impression, new_request_id, request_clock
 from widerank_service import json_logs
 from widerank_service.deployment import Deployment
 from widerank_service.http.admission import Admission
@@ -46,7 +45,7 @@ class ScoreRoute:
         self._random = np.random.default_rng()
 
     async def respond(self, request: Request) -> Response:
-        watch, now = Stopwatch(), time.time()
+        watch, now = Stopwatch(), request_clock()
         request_id = new_request_id(now)
         try:
             answer = await self._admission.run(request, lambda body: self._answer(body, watch))

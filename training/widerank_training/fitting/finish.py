@@ -1,6 +1,5 @@
 """From the loop's best weights to what is exported, and to the state that a warm start continues from."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,7 +14,7 @@ from widerank_training.fitting import arrays
 from widerank_training.fitting.loop import Check, Loop
 from widerank_training.fitting.model import Model
 from widerank_training.fitting.settings import Settings
-from widerank_training.logs.rows import POSITION, weights_of
+from widerank_training.logs.rows import LABEL, POSITION, weights_of
 from widerank_training.preparing.plan import Prepared
 from widerank_training.preparing.shards import encode_pieces
 from widerank_training.state import TrainingState, save_arrays
@@ -39,8 +38,7 @@ class Trained:
 def finish(spec: Spec, prepared: Prepared, settings: Settings, model: Model, loop: Loop) -> Trained:
     assert loop.progress.best
     layout, best = prepared.plan.layout, loop.best
-    # Keeping a share w of the negatives multiplied the odds by 1 / w.
-    best["bias"] = best["bias"] + np.float32(math.log(spec.training.negative_rate))
+    best["bias"] = best["bias"] + np.float32(prepared.plan.true_logit_offset(spec.training))
     folder = TrainingState(prepared.state).arrays_folder
     save_arrays(folder, best.items())
     save_arrays(
@@ -63,9 +61,13 @@ def finish(spec: Spec, prepared: Prepared, settings: Settings, model: Model, loo
     def logits(rows: Table) -> Array:
         return model.logits(encode_pieces(Encoder(layout), ArrayVocabularies(prepared.tables), rows))
 
-    sample = prepared.sample
+    sample, plan = prepared.sample, prepared.plan
     as_shown = logits(sample) + (by_position[position_slots(sample[POSITION].values)] if spec.position else 0)
-    best["bias"] += _level_shift(as_shown, weights_of(sample), prepared.plan.click_rate)
+    best["bias"] += _level_shift(
+        as_shown - plan.class_logit,
+        plan.evened(sample[LABEL].values, weights_of(sample)),
+        float(sigmoid(np.array(log_odds(plan.click_rate) - plan.class_logit))),
+    )
     model.assign({"bias": best["bias"]})
     parity_rows = slice_rows(prepared.held_out, 0, PARITY_ROWS)
     return Trained(

@@ -1,6 +1,7 @@
 """Choosing settings and training with them, alone or as one of several workers."""
 
 import math
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -18,12 +19,13 @@ from widerank_training.fitting.cluster import Cluster, lost_workers_reported
 from widerank_training.fitting.finish import Trained, finish
 from widerank_training.fitting.loop import Loop
 from widerank_training.fitting.model import Model
-from widerank_training.fitting.settings import Settings, candidates
+from widerank_training.fitting.settings import ROWS_TO_SEARCH_WITH, Settings, candidates
 from widerank_training.preparing.plan import Prepared
 from widerank_training.state import Arrays
 from widerank_training.warm_start import WarmStart
 
-_TRIALS = "trials.json"
+_CHECKPOINTS = "checkpoints"
+
 
 
 class Trials(Stored):
@@ -31,12 +33,21 @@ class Trials(Stored):
 
     format: int = 1
     losses: tuple[float, ...] = ()
+    rows: int = 0
+
+    @property
+    def best(self) -> int:
+        return self.losses.index(min(self.losses))
 
 
 def fit(spec: Spec, prepared: Prepared, warm: WarmStart | None, cluster: Cluster | None) -> Trained:
     """The chief's part, or the whole job on one machine."""
     options = candidates(spec, sum(prepared.plan.shard_rows), warm.bundle.manifest.settings if warm else None)
-    settings = _search(spec, prepared, options) if len(options) > 1 else options[0]
+    settings, checkpoints = options[0], prepared.folder / _CHECKPOINTS
+    if len(options) > 1:
+        settings, finished = _search(spec, prepared, options)
+        if not cluster:  # The best trial is the model already, and only needs to be read back.
+            checkpoints = finished
     if cluster:
         write_record(
             prepared.folder / "orders.json",
@@ -44,7 +55,7 @@ def fit(spec: Spec, prepared: Prepared, warm: WarmStart | None, cluster: Cluster
         )
         with lost_workers_reported():
             cluster.from_chief(str(prepared.folder.absolute()))
-    model, loop = _train(spec, prepared, settings, warm, cluster)
+    model, loop = _train(spec, prepared, settings, warm, cluster, checkpoints)
     assert loop.progress.best
     say(f"Kept the weights from epoch {loop.progress.best.epochs:g} of {loop.progress.curve[-1].epochs:g}")
     return finish(spec, prepared, settings, model, loop)
@@ -70,7 +81,7 @@ def assist(cluster: Cluster) -> None:
         raise WiderankError(f"this worker cannot see {folder}; all workers need the store at the same path")
     orders = read_record(Path(folder) / "orders.json", Orders)
     warm = WarmStart(Bundle.open(orders.warm_from), orders.spec) if orders.warm_from else None
-    _train(orders.spec, Prepared(Path(folder)), orders.settings, warm, cluster)
+    _train(orders.spec, Prepared(Path(folder)), orders.settings, warm, cluster, Path(folder) / _CHECKPOINTS)
 
 
 def _starting_arrays(spec: Spec, prepared: Prepared, settings: Settings, warm: WarmStart | None) -> Arrays:
@@ -80,37 +91,48 @@ def _starting_arrays(spec: Spec, prepared: Prepared, settings: Settings, warm: W
         warm.carry_arrays(arrays, plan.layout, prepared.tables)
         if spec.model.has_wide:
             arrays["wide.linear"] = matching_linear_slot(arrays, settings)
-    arrays["bias"] -= np.float32(math.log(spec.training.negative_rate))
+    arrays["bias"] -= np.float32(plan.true_logit_offset(spec.training))
     return arrays
 
 
-def _search(spec: Spec, prepared: Prepared, options: list[Settings]) -> Settings:
-    """Each trial is limited by steps and not by the clock, so the choice is the same on every run."""
-    record = prepared.folder / _TRIALS
-    losses = list(read_record(record, Trials).losses) if record.exists() else []
-    model = Model(prepared.plan.layout, _starting_arrays(spec, prepared, options[0], None))
-    for settings in options[len(losses) :]:
-        model.assign(_starting_arrays(spec, prepared, settings, None))
+def _search(spec: Spec, prepared: Prepared, options: list[Settings]) -> tuple[Settings, Path]:
+    """The best settings, and the folder that holds their trial's last checkpoint.
+
+    The search is limited by rows and not by the clock, so the choice is the same on every run.
+    """
+    record, model = prepared.folder / "trials.json", None
+    trials = read_record(record, Trials) if record.exists() else Trials()
+    for number, settings in list(enumerate(options))[len(trials.losses) :]:
+        if number and trials.rows * (number + 1) / number > ROWS_TO_SEARCH_WITH:
+            break
+        arrays = _starting_arrays(spec, prepared, settings, None)
+        model = model or Model(prepared.plan.layout, arrays)
+        model.assign(arrays)
+        checkpoints = prepared.folder / f"trial-{number}"
         loop = Loop(spec, prepared, settings, model)
         with progress_bar(spec.training.epochs) as show:
-            loop.run(show)
+            loop.run(show, checkpoints)
         assert loop.progress.best
-        losses.append(loop.progress.best.held_out_loss)
-        write_record(record, Trials(losses=tuple(losses)))
-        say(f"Settings {len(losses)} of {len(options)}: held-out log loss {losses[-1]:.4f}")
-    return options[int(np.argmin(losses))]
+        loss = loop.progress.best.held_out_loss
+        if loss < min(trials.losses, default=math.inf):
+            loop.save(checkpoints)
+        trials = Trials(losses=(*trials.losses, loss), rows=trials.rows + loop.progress.rows)
+        write_record(record, trials)
+        for earlier in set(range(number + 1)) - {trials.best}:
+            shutil.rmtree(prepared.folder / f"trial-{earlier}", ignore_errors=True)
+        say(f"Settings {number + 1} of at most {len(options)}: held-out log loss {loss:.4f}")
+    return options[trials.best], prepared.folder / f"trial-{trials.best}"
 
 
 def _train(
-    spec: Spec, prepared: Prepared, settings: Settings, warm: WarmStart | None, cluster: Cluster | None
+    spec: Spec, prepared: Prepared, settings: Settings, warm: WarmStart | None, cluster: Cluster | None, checkpoints: Path
 ) -> tuple[Model, Loop]:
     model = Model(prepared.plan.layout, _starting_arrays(spec, prepared, settings, warm), cluster)
     loop = Loop(spec, prepared, settings, model, cluster)
     with progress_bar(spec.training.epochs) as show, lost_workers_reported():
-        loop.run(show, prepared.folder / "checkpoints")
+        loop.run(show, checkpoints)
     if cluster:
         weights = digest("".join(digest(weight.numpy().data) for weight in model.weights.values()).encode())
-        say(
-            f"Worker {cluster.rank} of {cluster.size} trained on {loop.progress.rows:,} rows; weights {weights}"
-        )
+        rows = loop.progress.rows
+        say(f"Worker {cluster.rank} of {cluster.size} trained on {rows:,} rows; weights {weights}")
     return model, loop

@@ -90,7 +90,7 @@ class Loop:
                 show(self._epochs, f"Epoch {self._epochs:.2f}{loss}")
                 due = time.monotonic() - saved_at >= self._spec.training.checkpoint_seconds
                 if checkpoints and due and self._rank == 0:
-                    self._save(checkpoints)
+                    self.save(checkpoints)
                     saved_at = time.monotonic()
 
     @property
@@ -109,7 +109,7 @@ class Loop:
         )
         random = np.random.default_rng([seed, epoch, place, self._rank])
         table = self._masker(read_shard(self._prepared.shards, first + self._rank, seed, epoch), random)
-        table[WEIGHT] = Column(table[WEIGHT].values / np.float32(self._plan.mean_weight))
+        table[WEIGHT] = Column(self._plan.evened(table[LABEL].values, table[WEIGHT].values))
         return to_inputs(self._plan.layout, table), steps, random
 
     def _train_round(self, inputs: dict[str, Any], steps: int, random: np.random.Generator) -> None:
@@ -160,7 +160,7 @@ class Loop:
         def joined(name: str) -> Array:
             return np.concatenate([table[name].values for table in self._held_out])
 
-        logits = self._model.logits(self._held_out, average) + math.log(self._spec.training.negative_rate)
+        logits = self._model.logits(self._held_out, average) + self._plan.true_logit_offset(self._spec.training)
         if self._spec.position:
             logits += (self._model.average if average else self._model.weights)["positions"].numpy()[
                 joined(POSITION)
@@ -168,7 +168,9 @@ class Loop:
         _demand_finite(float(logits.sum()))
         return float(np.average(log_losses(joined(LABEL), logits), weights=joined(WEIGHT)))
 
-    def _save(self, checkpoints: Path) -> None:
+    def save(self, checkpoints: Path) -> None:
+        if (checkpoints / str(self.progress.rounds)).exists():
+            return
         draft = checkpoints / "draft"
         shutil.rmtree(draft, ignore_errors=True)
         try:

@@ -7,32 +7,43 @@ import numpy as np
 from widerank_core.layout import Stored
 from widerank_core.spec import Spec
 
-# A log with more rows than this trains once, with the first candidate.
-MOST_ROWS_TO_SEARCH = 200_000
+# A log with more rows than this trains once. A smaller one tries candidates until it has trained on so many rows.
+MOST_ROWS_TO_SEARCH = 500_000
+ROWS_TO_SEARCH_WITH = 10_000_000
 
 
 class Settings(Stored):
-    """They apply to a loss that is summed over the batch."""
+    """They apply to a loss that is summed over the batch. The defaults are those for a large log."""
 
     batch_size: int
-    wide_rate: float = 0.03
-    wide_l1: float = 0.5
+    wide_rate: float = 0.02
+    wide_l1: float = 3.0
     wide_l2: float = 1.0
-    layer_rate: float = 0.02
-    embedding_rate: float = 0.05
-    embedding_l2: float = 3.0
-    dropout: float = 0.2
+    layer_rate: float = 0.005
+    embedding_rate: float = 0.15
+    embedding_l2: float = 2.0
+    dropout: float = 0.0
     unknown_prior: float = 1.0  # See `masking`.
-    averaging: float = 0.8  # The running average's share of itself at each check; 0 turns it off.
+    averaging: float = 0.9  # The running average's share of itself at each check; 0 turns it off.
 
 
-_PAPER: dict[str, float] = {"embedding_l2": 0, "dropout": 0, "unknown_prior": 0, "averaging": 0}
-_CANDIDATES: list[dict[str, float]] = [
-    {},
-    {"embedding_l2": 8},
-    {"embedding_l2": 0.3, "dropout": 0},
+_KEYS = ("wide_rate", "wide_l1", "layer_rate", "embedding_rate", "embedding_l2", "dropout", "unknown_prior")
+
+
+def _option(*values: float) -> dict[str, float]:
+    return dict(zip(_KEYS, values, strict=True))
+
+
+_PAPER = _option(0.05, 0.5, 0.02, 0.05, 0, 0, 0) | {"averaging": 0}
+# The quickest to train come first.
+_CANDIDATES = [
+    _option(0.005, 1, 0.02, 0.02, 0.1, 0.2, 0),  # Gentle, and stopped early: weak signals, or drift.
+    _option(0.1, 0.5, 0.02, 0.05, 1, 0, 0),  # A fast wide part.
+    _option(0.5, 0.1, 0.02, 0.1, 0.1, 0, 0),  # Memorising: pairs of ids nearly decide the label.
+    _option(0.02, 3, 0.02, 0.05, 8, 0.3, 1),  # Strongly regularised, and trained for long.
+    _option(0.02, 3, 0.005, 0.15, 2, 0, 1),  # Embeddings first: tastes that generalise.
 ]
-_WIDE_CANDIDATES: list[dict[str, float]] = [{"wide_rate": 0.1}, {"wide_rate": 0.3}, {"wide_rate": 0.03}]
+_WIDE_CANDIDATES: list[dict[str, float]] = [{"wide_rate": rate, "wide_l1": 0.5} for rate in (0.05, 0.2, 0.02, 0.6)]
 
 
 def candidates(spec: Spec, rows: int, earlier: dict[str, Any] | None) -> list[Settings]:
@@ -53,12 +64,14 @@ def candidates(spec: Spec, rows: int, earlier: dict[str, Any] | None) -> list[Se
     if earlier or training.recipe == "paper":
         options = [earlier or _PAPER]
     elif rows > MOST_ROWS_TO_SEARCH:
-        options = options[:1]
-    base = {"batch_size": _batch_size(rows)}
-    return list(dict.fromkeys(Settings.model_validate(base | option | fixed) for option in options))
+        options = options[-1:] if spec.model.has_deep else options[:1]
+    # Candidates that differ only in what the spec cannot state, or in a part that is off, are one.
+    unused = {"unknown_prior"} | (set() if spec.model.has_wide else {"wide_rate", "wide_l1"})
+    merged = [Settings.model_validate({"batch_size": _batch_size(rows)} | option | fixed) for option in options]
+    return list({settings.model_dump_json(exclude=unused): settings for settings in merged}.values())
 
 
 def _batch_size(rows: int) -> int:
-    if rows > 2 * MOST_ROWS_TO_SEARCH:
+    if rows > MOST_ROWS_TO_SEARCH:
         return 2048
     return int(np.clip(2 ** np.floor(np.log2(rows / 32)), 16, 512))

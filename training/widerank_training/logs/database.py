@@ -1,8 +1,9 @@
 """DuckDB connections that keep to a memory bound and reach no network."""
 
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -36,7 +37,11 @@ def stream(connection: Database, query: str, *parameters: object) -> Iterator[pa
     yield from connection.sql(query, params=list(parameters)).to_arrow_reader(BATCH_ROWS)
 
 
-def insert(connection: Database, table: str, chunks: Iterable[dict[str, Array | list[Any]]]) -> None:
-    """Add rows to an existing table. `table` and the column order come from our code, never from a user."""
-    for chunk in chunks:
-        connection.from_arrow(pa.table(chunk)).insert_into(table)
+def insert(connection: Database, table: str, *columns: Array | Sequence[Any]) -> None:
+    """Add rows to an existing table, whose name comes from our code and never from a user."""
+    connection.from_arrow(pa.table(list(columns), list(map(str, range(len(columns)))))).insert_into(table)
+
+
+def insert_rows(connection: Database, table: str, rows: Iterator[tuple[Any, ...]]) -> None:
+    while chunk := list(islice(rows, BATCH_ROWS)):
+        insert(connection, table, *map(list, zip(*chunk, strict=True)))

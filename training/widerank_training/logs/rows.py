@@ -14,6 +14,7 @@ from widerank_core.errors import BadValue, WiderankError, shown
 from widerank_core.spec import Feature, Label, Spec
 from widerank_core.values import category, each
 from widerank_training.logs.cells import apply_rule, parse_cells, python_values
+from widerank_training.logs.database import BATCH_ROWS
 from widerank_training.logs.files import LogFile, open_log
 
 # No feature's name starts with "#".
@@ -130,12 +131,25 @@ def read_batches(file: LogFile, sources: dict[str, Source], all_columns: bool = 
 
 
 def _modest(batches: Iterator[list[pa.Array]]) -> Iterator[list[pa.Array]]:
-    """Long cells make for fewer rows at a time."""
-    for arrays in batches:
+    """Batches of an even size. Long cells make for fewer rows at a time."""
+    for arrays in _joined(batches):
         rows, size = len(arrays[0]), sum(array.nbytes for array in arrays)
         step = max(1, rows * _BATCH_BYTES // max(size, 1))
         for start in range(0, rows, step):
             yield [array.slice(start, step) for array in arrays]
+
+
+def _joined(batches: Iterator[list[pa.Array]]) -> Iterator[list[pa.Array]]:
+    """DuckDB hands over what it has, and small batches would parse each common value many times over."""
+    waiting, rows, size = [], 0, 0
+    for arrays in batches:
+        waiting.append(arrays)
+        rows, size = rows + len(arrays[0]), size + sum(array.nbytes for array in arrays)
+        if rows >= BATCH_ROWS or size >= _BATCH_BYTES // 2:
+            yield list(map(pa.concat_arrays, zip(*waiting, strict=True)))
+            waiting, rows, size = [], 0, 0
+    if rows:
+        yield list(map(pa.concat_arrays, zip(*waiting, strict=True)))
 
 
 def read_labelled(files: Sequence[LogFile], label: Label, sources: dict[str, Source]) -> Iterator[Batch]:

@@ -43,6 +43,13 @@ def check_feature(feature: Feature, column: Column, labels: Array, known: dict[i
                 f"looks like a leak: alone, it gives the label away in {right.sum():,} of {rows:,} rows (such "
                 f"as {example(np.flatnonzero(right & (labels == 1)))}, which is positive)",
             )
+        unusual = _differs_from_the_usual(column)
+        if _is_surely_no_chance(labels[unusual], labels.mean()):
+            return Finding(
+                "leak",
+                f"looks like a leak: all {unusual.sum():,} of {rows:,} rows in which it does not have its usual "
+                f"value (such as {example(np.flatnonzero(unusual))}) are positive",
+            )
     if missing.mean() >= _NEARLY_ALL:
         others = (
             f"the others hold values such as {example(present)}" if len(present) else "it is always empty"
@@ -57,6 +64,18 @@ def check_feature(feature: Feature, column: Column, labels: Array, known: dict[i
                 "like a row id, so there is little to learn from it",
             )
     return None
+
+
+def _differs_from_the_usual(column: Column) -> Array:
+    values = column.values[column.starts].view(np.uint64)
+    distinct, counts = np.unique(values, return_counts=True)
+    differs: Array = values != distinct[counts.argmax()]
+    return differs
+
+
+def _is_surely_no_chance(labels: Array, click_rate: float) -> bool:
+    """Whether these rows are all positive, as those with a purchase are: it is only known after the click."""
+    return bool(len(labels) >= 20 and labels.all() and click_rate ** len(labels) < 1e-9)
 
 
 def _click_rates_from_other_rows(column: Column, labels: Array) -> Array:

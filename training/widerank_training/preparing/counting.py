@@ -6,10 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from widerank_core.column import Array, Table
+from widerank_core.column import Array, Table, merged
 from widerank_core.spec import Training
 from widerank_core.values import MISSING_KEY
 from widerank_training.logs.database import Database, database, insert
+
+_VALUES_AT_ONCE = 10_000_000
 
 
 @dataclass(frozen=True)
@@ -41,16 +43,14 @@ def count_values(
             connection.execute(f"CREATE TABLE counts{number} (key UBIGINT, count BIGINT, today BOOLEAN)")
             if name in earlier:
                 _add(connection, number, earlier[name].keys, earlier[name].counts, today=False)
-        for table in tables:
+        for table in merged(({name: table[name] for name in features} for table in tables), _VALUES_AT_ONCE):
             for number, name in enumerate(features):
                 _add(connection, number, *np.unique(table[name].values, return_counts=True), today=True)
         return {name: _ranked(connection, number, training) for number, name in enumerate(features)}
 
 
 def _add(connection: Database, number: int, keys: Array, counts: Array, today: bool) -> None:
-    insert(
-        connection, f"counts{number}", [{"key": keys, "count": counts, "today": np.full(len(keys), today)}]
-    )
+    insert(connection, f"counts{number}", keys, counts, np.full(len(keys), today))
 
 
 def _ranked(connection: Database, number: int, training: Training) -> Counts:

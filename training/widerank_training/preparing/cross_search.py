@@ -3,10 +3,14 @@
 A logistic model of single features is fitted first. Each candidate cross is then given one Newton step on
 what that model still gets wrong, and is measured on held-out rows. The best is kept, and the search goes
 on from the improved model, with triples grown from the pairs that did well.
+
+A cross must also beat the same step for any of its parts. Otherwise it could win merely by finishing the
+fit of one feature.
 """
 
 from dataclasses import dataclass
 from itertools import combinations as subsets
+from itertools import islice, permutations
 
 import numpy as np
 
@@ -48,7 +52,10 @@ class _LinearModel:
     def __init__(self, fields: list[Field], training: Table, held_out: Table) -> None:
         names = [name for name in training if name in held_out]
         table = concat_rows([{name: part[name] for name in names} for part in (training, held_out)])
-        self.keys = keys_for_crosses(fields, table)
+        self.keys = keys_for_crosses([field for field in fields if field.is_main], table)
+        for field in fields:  # No feature's name starts with "#".
+            if not field.is_main:
+                self.keys[f"#{field.feature}"] = keys_for_crosses([field], table)[field.feature]
         self.fitted = row_count(training)
         self.labels, self.weights = table[LABEL].values, weights_of(table) / weights_of(table).mean()
         rate = np.average(self.labels[: self.fitted], weights=self.weights[: self.fitted])
@@ -60,8 +67,9 @@ class _LinearModel:
         self._slopes = self.weights * (scores - self.labels)
         self._curvatures = self.weights * scores * (1 - scores)
         self._losses = log_losses(self.labels[self.fitted :], logits[self.fitted :])
+        self._losses_with_part: dict[Members, Array] = {}
 
-    def _newton_step(self, members: Members) -> tuple[Column, Array]:
+    def _newton_step(self, members: Members, weights: Array | float = 0) -> tuple[Column, Array]:
         """The terms' buckets, and the change to each bucket's weight."""
         terms = combinations([self.keys[name] for name in members])
         size = min(2 * len(terms.values), 2**20)
@@ -70,20 +78,39 @@ class _LinearModel:
         slopes, curvatures = self._slopes[: self.fitted], self._curvatures[: self.fitted]
         if terms.offsets is not None:  # A row's terms all move at once, so each takes a part of the step.
             slopes, curvatures = (np.repeat(v, fitted.lengths) for v in (slopes, curvatures * fitted.lengths))
-        slope = np.bincount(fitted.values, slopes, size) + _RIDGE * self._effects.get(members, 0)
+        slope = np.bincount(fitted.values, slopes, size) + _RIDGE * weights
         return terms, np.clip(-slope / (np.bincount(fitted.values, curvatures, size) + _RIDGE), -2, 2)
 
     def fit(self, members: Members) -> None:
-        terms, step = self._newton_step(members)
+        terms, step = self._newton_step(members, self._effects.get(members, 0))
         self._effects[members] = self._effects.get(members, 0) + step
         self._move_to(self.logits + np.add.reduceat(step[terms.values], terms.starts))
 
-    def gain(self, members: Members) -> Gain:
+    def _losses_with(self, members: Members) -> Array:
         terms, step = self._newton_step(members)
         held = terms.slice(self.fitted, len(terms))
         logits = self.logits[self.fitted :] + np.add.reduceat(step[held.values], held.starts)
+        return log_losses(self.labels[self.fitted :], logits)
+
+    def is_redundant(self, members: Members) -> bool:
+        """Whether one feature decides another, as a user's id does their age."""
+
+        def per_row(name: str) -> Array:
+            return np.add.reduceat(self.keys[name].values, self.keys[name].starts)
+
+        return any(
+            len(np.unique(per_row(first) ^ per_row(second))) <= 1.01 * len(np.unique(per_row(first)))
+            for first, second in permutations(members, 2)
+            if self.keys[first].offsets is None
+        )
+
+    def gain(self, members: Members) -> Gain:
         weights = self.weights[self.fitted :]
-        gains = weights * (self._losses - log_losses(self.labels[self.fitted :], logits))
+        parts = [part for part in subsets(members, len(members) - 1) if part]
+        for part in set(parts) - set(self._losses_with_part):
+            self._losses_with_part[part] = self._losses_with(part)
+        rival = min([self._losses, *map(self._losses_with_part.__getitem__, parts)], key=weights.dot)
+        gains = weights * (rival - self._losses_with(members))
         noise = gains.std() / np.sqrt(len(gains)) + 1e-12
         return Gain(
             members, float(gains.sum() / (weights @ self._losses + 1e-12)), float(gains.mean() / noise)
@@ -104,7 +131,7 @@ def find_crosses(fields: list[Field], training: Table, held_out: Table) -> list[
         return []
     affordable = max(10_000, int(_TERM_BUDGET / sum(map(cost, pairs))))
     model = _LinearModel(
-        main,
+        fields,
         slice_rows(training, 0, min(rows, affordable)),
         slice_rows(held_out, 0, min(row_count(held_out), affordable // 2)),
     )
@@ -112,11 +139,11 @@ def find_crosses(fields: list[Field], training: Table, held_out: Table) -> list[
         names = sorted(names, key=lambda name: -model.gain((name,)).share)[:_MOST_FEATURES]
         pairs = [pair for pair in pairs if set(pair) <= set(names)]
     for _ in range(_SWEEPS):
-        for field in main:
-            model.fit((field.feature,))
+        for name in model.keys:
+            model.fit((name,))
 
     found: list[Gain] = []
-    shortlist = _best([model.gain(pair) for pair in pairs])
+    shortlist = _best(model, pairs)
     while shortlist and len(found) < MOST_CROSSES:
         best, room = shortlist[0], MOST_TERMS - sum(cost(gain.members) for gain in found)
         candidates = {gain.members for gain in shortlist[1:]}
@@ -130,9 +157,10 @@ def find_crosses(fields: list[Field], training: Table, held_out: Table) -> list[
                     tuple(sorted({*best.members, name})) for name in names if name not in best.members
                 }
         candidates -= {gain.members for gain in found}
-        shortlist = _best([model.gain(members) for members in sorted(candidates) if cost(members) <= room])
+        shortlist = _best(model, [members for members in sorted(candidates) if cost(members) <= room])
     return found
 
 
-def _best(gains: list[Gain]) -> list[Gain]:
-    return sorted((gain for gain in gains if gain.helps), key=lambda gain: -gain.share)[:_SHORTLIST]
+def _best(model: _LinearModel, candidates: list[Members]) -> list[Gain]:
+    helping = sorted((gain for gain in map(model.gain, candidates) if gain.helps), key=lambda gain: -gain.share)
+    return list(islice((gain for gain in helping if not model.is_redundant(gain.members)), _SHORTLIST))

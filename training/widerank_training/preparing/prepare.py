@@ -1,7 +1,5 @@
 """From a spec to a plan and its shards."""
 
-import json
-import re
 import shutil
 from collections.abc import Sequence
 
@@ -16,6 +14,7 @@ from widerank_core.layout import Field, Layout
 from widerank_core.limits import MAX_CROSS_TERMS
 from widerank_core.progress import say
 from widerank_core.spec import Cross, Spec
+from widerank_core.spec_file import in_yaml
 from widerank_core.values import MISSING_KEY, category_keys
 from widerank_core.vocabulary import ArrayVocabularies, table_digest
 from widerank_training.logs.rows import LABEL
@@ -92,7 +91,7 @@ def prepare(spec: Spec, prepared: Prepared, warm: WarmStart | None, workers: int
         training_rows=rows,
         held_out_rows=survey.held_out_rows,
         click_rate=survey.positive_weight / survey.weight,
-        mean_weight=survey.weight / rows,
+        class_weights=survey.class_weights,
         shard_rows=tuple(shard_rows),
         checks_per_epoch=checks,
         mask_rates=_mask_rates(spec, fields, vocabularies, sample, sum(shard_rows)),
@@ -125,14 +124,10 @@ def _crosses(
         kept = (cross for cross in warm.layout.crosses if set(cross.features) <= set(spec.features))
         return [Cross(features=cross.features) for cross in kept]
     found = find_crosses(fields, sample, held_out)
-    lines = [f"  - [{', '.join(map(_as_yaml, g.members))}]  # held-out loss -{g.share:.2%}" for g in found]
+    lines = [f"  - {in_yaml(g.members)}  # held-out loss -{g.share:.2%}" for g in found]
     heading = "Found these crosses; paste them into the spec to keep them:\ncrosses:"
     say("\n".join([heading, *lines]) if found else "No cross helps on held-out rows:\ncrosses: []")
     return [Cross(features=gain.members) for gain in found]
-
-
-def _as_yaml(name: str) -> str:
-    return name if re.fullmatch(r"\w[\w.-]*", name) else json.dumps(name, ensure_ascii=False)
 
 
 def _usable(table: Table, spec: Spec, crosses: list[Cross]) -> Table:

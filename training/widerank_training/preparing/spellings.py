@@ -13,7 +13,7 @@ from widerank_training.logs.rows import Batch
 Spellings = dict[str, dict[int, str]]
 
 _FIRST_ROWS = 10_000
-_LATER_ROWS = 200
+_LATER_ROWS = 1_000
 _MOST_SPELLINGS = 30_000
 
 
@@ -24,7 +24,11 @@ def collect(spellings: Spellings, batch: Batch, features: dict[str, Feature]) ->
         if feature.is_categorical and len(known) < _MOST_SPELLINGS:
             column = batch.table[name]
             step = len(column.values) // (_LATER_ROWS if known else _FIRST_ROWS) + 1
-            values = batch.raw(name, np.arange(0, len(column), step))
+            rows = np.arange(0, len(column), step)
+            if feature.type == "category":
+                keys, firsts = np.unique(column.values[rows], return_index=True)
+                rows = rows[firsts[[key not in known for key in keys.tolist()]]]
+            values = batch.raw(name, rows)
             if feature.type == "categories":
                 values = [item for value in values for item in list_items(value, feature.separator)]
             texts = [text for text in set(map(category, values)) if text]

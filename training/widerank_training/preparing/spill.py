@@ -50,7 +50,7 @@ class Spill:
             for table in tables:
                 content = content_hashes(table, features)
                 append_table(folder / "rows", table | {_CONTENT: Column(content)})
-                insert(connection, "hashes", [{"content": content, "place": np.arange(len(content)) + rows}])
+                insert(connection, "hashes", content, np.arange(len(content)) + rows)
                 rows, values = rows + len(content), values + value_count(table)
             # Written out, not sparse: a full disk must fail here and not as a fault in the mapping.
             with (folder / "counts").open("wb") as file:
@@ -58,8 +58,8 @@ class Spill:
                     file.write(bytes(4 * min(rows + 1, 2**20)))
             counts = np.memmap(folder / "counts", np.uint32, "r+")
             query = """
-                SELECT place, row_number() OVER (PARTITION BY content ORDER BY place) - 1 AS earlier FROM hashes
-                WHERE content IN (SELECT content FROM hashes GROUP BY content HAVING count(*) > 1)
+                SELECT place, row_number() OVER (PARTITION BY content ORDER BY place) - 1 AS earlier
+                FROM hashes WHERE content IN (SELECT content FROM hashes GROUP BY content HAVING count(*) > 1)
                 QUALIFY earlier > 0"""
             for batch in stream(connection, query):
                 counts[batch[0].to_numpy()] = batch[1].to_numpy()

@@ -53,6 +53,11 @@ class Survey:
         self._samples.append(sampled(table, self.log.rows.share_for(_SAMPLE_ROWS)))
         return table
 
+    @property
+    def class_weights(self) -> tuple[float, float]:
+        negatives = self.training_rows - self.positives
+        return (self.weight - self.positive_weight) / negatives, self.positive_weight / self.positives
+
     def sample(self) -> Table:
         samples, self._samples = self._samples, []
         return gathered(samples)

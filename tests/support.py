@@ -1,0 +1,112 @@
+"""Small specs, logs and requests that many tests share."""
+
+import contextlib
+import io
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import yaml
+
+import widerank
+from widerank.cli import run
+from widerank.shop import SPEC, Shop
+
+SHOP = Shop(users=300, items=60)
+SMALL_MODEL = {"embedding_dim": 8, "hidden": [32, 16]}
+# With these stated, there is nothing left to search for.
+FIXED_TRAINING = {
+    "epochs": 3,
+    "batch_size": 256,
+    "embedding_l2": 1,
+    "dropout": 0,
+    "ftrl": {"learning_rate": 0.1, "l1": 0.5},
+    "adagrad": {"learning_rate": 0.02, "embedding_learning_rate": 0.05},
+}
+
+
+def quick(spec, **changes):
+    """The spec with a small model. A dict among the changes is merged into its section."""
+    spec = {"model": SMALL_MODEL, "training": FIXED_TRAINING} | spec
+    for key, value in changes.items():
+        spec[key] = spec.get(key, {}) | value if isinstance(value, dict) else value
+    return spec
+
+
+def shop_spec(**changes):
+    return quick(yaml.safe_load(SPEC), **changes)
+
+
+def save(path, columns):
+    pq.write_table(pa.table(columns), path)
+    return path
+
+
+def save_spec(path, spec):
+    path.write_text(yaml.safe_dump(spec, allow_unicode=True))
+    return path
+
+
+def train(store, spec, columns, **options):
+    return widerank.train(spec, store, data=save(store.with_suffix(".parquet"), columns), **options)
+
+
+def replaced(table, **columns):
+    return pa.table({name: table[name] for name in table.column_names} | columns)
+
+
+def shop_request(user=0, items=range(20), inline=False, **fields):
+    context = pa.table(SHOP.contexts(np.array([user]))).to_pylist()[0]
+    rows = pa.table(SHOP.item_features(np.array(items))).to_pylist()
+    candidates = [{"id": row.pop("item_id"), "features": row} if inline else row["item_id"] for row in rows]
+    return {"context": context, "candidates": candidates} | fields
+
+
+def by_id(response):
+    return {entry["id"]: entry["score"] for entry in response["scores"]}
+
+
+def same_scores(expected):
+    """The bound that holds across every boundary."""
+    return pytest.approx(expected, abs=1e-5, rel=0)
+
+
+@dataclass
+class Result:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+def cli(*arguments, status=0):
+    """Run a command in this process, and demand its exit status."""
+    out, err = io.StringIO(), io.StringIO()
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err), pytest.raises(SystemExit) as ending:
+        run(list(map(str, arguments)))
+    assert (ending.value.code or 0) == status, err.getvalue()
+    return Result(status, out.getvalue(), err.getvalue())
+
+
+def predictions(store, *files, flags=()):
+    output = Path(store).parent / "predictions.parquet"
+    cli("predict", *files, "-o", output, "--store", store, *flags)
+    return pq.read_table(output)["score"].to_numpy()
+
+
+def contents(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def real_data(name):
+    if not (folder := os.environ.get("WIDERANK_DATA")):
+        pytest.skip("WIDERANK_DATA does not name the folder of real data sets")
+    return Path(folder) / name

@@ -1,0 +1,73 @@
+import numpy as np
+import pyarrow.compute as pc
+import pytest
+
+from tests.support import SHOP, by_id, cli, predictions, replaced, save, shop_request, shop_spec, train
+from widerank import Scorer, WiderankError
+from widerank_core.store import Store
+from widerank_core.values import category_keys
+from widerank_training.state import TrainingState
+
+NEARLY_STILL = {
+    "epochs": 1,
+    "embedding_l2": 0,
+    "ftrl": {"learning_rate": 1e-5},
+    "adagrad": {"learning_rate": 1e-6, "embedding_learning_rate": 1e-6},
+}
+
+
+def test_what_was_learned_carries_over_by_value(store, tmp_path):
+    rows = save(tmp_path / "rows.parquet", SHOP.log(300, sample=1))
+    before = predictions(store, rows)
+    today = SHOP.log(3000, day=20)  # New items shift the rows of the others.
+    train(store, shop_spec(training=NEARLY_STILL), today.filter(pc.field("user_id") != "u0"), warm_start=True, promote=False)
+    after = predictions(store, rows, flags=["--version", 3])
+    shifts = np.log(after / (1 - after)) - np.log(before / (1 - before))
+    assert np.percentile(np.abs(shifts - np.median(shifts)), 95) < 0.01
+
+    old, new = (Store(store).bundle(version).manifest for version in (1, 3))
+    sizes = [{field.feature: field.size for field in manifest.layout.fields} for manifest in (old, new)]
+    assert sizes[1]["item_id"] > sizes[0]["item_id"]
+    assert [field.edges for field in new.layout.fields] == [field.edges for field in old.layout.fields]
+
+
+def test_counts_add_up_and_held_out_rows_are_trained_on_next(store):
+    train(store, shop_spec(), SHOP.log(5000, day=1), warm_start=True, promote=False)
+    assert Store(store).bundle(3).manifest.training_rows == 4500 + 2000
+    counts = TrainingState(store / "3/training").counts(["device"])["device"]
+    assert counts.counts.sum() == 20_000 + 4500
+    assert set(counts.keys) == set(category_keys(["phone", "laptop", "tablet"]))
+
+
+def test_a_warm_start_beats_a_cold_one(store, tmp_path):
+    today, tomorrow = SHOP.log(4000, day=1), save(tmp_path / "next.parquet", SHOP.log(20_000, day=2))
+    assert train(store, shop_spec(), today, warm_start=True).promoted
+    train(tmp_path / "cold", shop_spec(), today)
+    warm, cold = (cli("evaluate", tomorrow, "--store", s, "--json").json["log_loss"] for s in (store, tmp_path / "cold"))
+    assert warm < 0.99 * cold
+
+
+def test_features_can_be_added_and_dropped(store):
+    spec = shop_spec(context={"weather": "category"})
+    del spec["context"]["device"]
+    today = replaced(SHOP.log(10_000, day=1), weather=["sun", "rain"] * 5000).drop_columns(["device"])
+    outcome = train(store, spec, today, warm_start=True)
+    assert (outcome.promoted, outcome.gate["rows"]) == (True, 1000)
+    request = shop_request()
+    request["context"]["weather"] = "sun"
+    old, new = (by_id(Scorer.load(store, version).score(**request)) for version in (1, 3))
+    assert np.corrcoef([old[item] for item in old], [new[item] for item in old])[0, 1] > 0.8
+
+
+@pytest.mark.parametrize(
+    ("change", "name"),
+    [({"model": {"embedding_dim": 4}}, "model.embedding_dim"), ({"context": {"age": "category"}}, "age.type")],
+)
+def test_a_change_that_cannot_carry_over_is_refused_by_name(store, change, name):
+    with pytest.raises(WiderankError, match=f"{name} changed"):
+        train(store, shop_spec(**change), SHOP.log(1000), warm_start=True)
+
+
+def test_the_vocabulary_keeps_to_its_cap(store):
+    train(store, shop_spec(training={"max_vocabulary": 50}), SHOP.log(2000, day=1), warm_start=True, promote=False)
+    assert max(field.size for field in Store(store).bundle(3).manifest.layout.vocabularies) == 2 + 50

@@ -1,0 +1,1 @@
+"""`widerank init`: drafting a spec from a log."""

@@ -1,0 +1,51 @@
+"""What a column's name suggests."""
+
+import re
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+ID = _words("id ids uid uuid guid key code sku asin isbn ean upc zip zipcode postcode postal hash")
+KIND = _words("type kind category cat class group segment status region channel country city os device browser gender")
+QUANTITY = _words(
+    "age year years price cost amount count counts num n total sum mean avg length duration size weight height "
+    "width distance score rating rate ratio days hours minutes seconds months gain loss income salary views "
+    "clicks visits purchases orders sessions stock quantity qty"
+)
+TIME = _words("time timestamp ts date datetime day hour at epoch dt")
+USER = _words("user customer visitor shopper member account client viewer uid")
+ITEM = _words("item product movie sku ad article video content listing track song book offer creative asin job")
+OF_AN_ITEM = ITEM | _words("price brand genre genres tags title banner campaign advertiser seller author")
+OF_A_REQUEST = USER | _words(
+    "site device browser os platform session query country city geo ip page referrer context age gender sex "
+    "history hour weekday daytime weather location zip app"
+)
+OF_A_PAIR = _words("similarity affinity score distance match")
+POSITION = _words("position pos rank slot display shown list result")
+
+
+def words_of(name: str) -> list[str]:
+    """`userID`, `User ID` and `user_id` all give user and id."""
+    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
+
+
+def suggests(name: str, hint: frozenset[str]) -> bool:
+    return any(word in hint for word in words_of(name))
+
+
+def names_an_id(name: str) -> bool:
+    *_, last = words_of(name) or [""]
+    return last in ID or (last.endswith("id") and last[:-2] in USER | ITEM)
+
+
+def names_a_model_output(name: str) -> bool:
+    own = words_of(name) in (["logged", "score"], ["model", "version"], ["candidate", "id"], ["request", "id"], ["shuffled"])
+    return own or suggests(name, _words("propensity probability prediction predicted pctr"))
+
+
+def names_the_id_of(name: str, things: frozenset[str]) -> bool:
+    """Such as `item`, `product_id` or `movieid`, but not `item_category`."""
+    words = [word[:-2] if word.endswith("id") and word[:-2] in things else word for word in words_of(name)]
+    return any(word in things for word in words) and all(word in things or word in ID for word in words)

@@ -1,0 +1,1 @@
+"""From logged rankings and their feedback to training rows and experiment results."""

@@ -1,0 +1,95 @@
+"""The columns of a training file that is made from logs, and how raw values are stored in them."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from widerank_core.spec import Feature, Spec
+from widerank_core.times import times
+from widerank_core.values import category, list_items, numbers
+from widerank_training.logs.names import folded
+from widerank_training.logs.output import as_text
+
+TIMESTAMP = pa.timestamp("us", "UTC")
+_TYPES = {"category": pa.string(), "categories": pa.list_(pa.string()), "number": pa.float64(), "time": TIMESTAMP}
+_OWN_TYPES = {
+    "request_id": pa.string(),
+    "served_at": TIMESTAMP,
+    "model_version": pa.int64(),
+    "candidate_id": pa.string(),
+    "position": pa.int64(),
+    "logged_score": pa.float64(),
+    "shuffled": pa.bool_(),
+}
+_MOST_OTHER_COLUMNS = 500
+
+
+class Columns:
+    """Every column that one of the specs reads, then the log's own, then whatever else was logged."""
+
+    def __init__(self, specs: Sequence[Spec], other_names: Iterable[str]) -> None:
+        """The newest spec comes last, and wins where two disagree about a name."""
+        self.types: dict[str, pa.DataType] = {}
+        self.features: dict[str, Feature] = {}
+        self.labels: dict[str, tuple[str, str]] = {}  # By column: its negative and its positive value.
+        self.own: dict[str, str] = {}  # By column: which of the log's own values it holds.
+        self.weights: set[str] = set()
+        for spec in reversed(specs):
+            self._add_spec(spec)
+        for name, kind in _OWN_TYPES.items():
+            if name not in self.own.values() and self._add(self._free(name), kind):
+                self.own[next(reversed(self.types))] = name
+        self.others = [name for name in other_names if self._add(name, pa.string())]
+        self.dropped = self.others[_MOST_OTHER_COLUMNS:]
+        for name in self.dropped:
+            del self.types[name]
+
+    def _add_spec(self, spec: Spec) -> None:
+        if self._add(spec.label.column, pa.string()):
+            self.labels[spec.label.column] = (spec.label.negative[0], spec.label.positive[0])
+        for name, feature in spec.features.items():
+            if self._add(name, _TYPES[feature.type], exact=True):
+                self.features[name] = feature
+            elif name in self.features and self.features[name].type != feature.type:
+                self.types[name] = pa.string()  # Text suits either type.
+        for name, source in ((spec.time and spec.time.column, "served_at"), (spec.position, "position")):
+            if name and self._add(name, _OWN_TYPES[source]):
+                self.own[name] = source
+        if spec.weight and self._add(spec.weight, pa.string()):
+            self.weights.add(spec.weight)
+        if spec.group:
+            self._add(spec.group, pa.string())
+
+    def _add(self, name: str, kind: pa.DataType, exact: bool = False) -> bool:
+        taken = name in self.types if exact else self._is_taken(name)
+        if name and not taken:
+            self.types[name] = kind
+        return bool(name) and not taken
+
+    def _is_taken(self, name: str) -> bool:
+        return name in self.types or (len(self.types) < 2 * _MOST_OTHER_COLUMNS and folded(name) in map(folded, self.types))
+
+    def _free(self, name: str) -> str:
+        while self._is_taken(name):
+            name = f"served_{name}"
+        return name
+
+
+def stored(values: Sequence[Any], kind: pa.DataType, feature: Feature | None) -> pa.Array:
+    """Values in the one spelling that the value rules give them, so that they score as they did when served."""
+    if not feature or kind != _TYPES[feature.type]:
+        return pa.array(map(as_text, values), kind, size=len(values))
+    if feature.type == "category":
+        return pa.array([category(value) or None for value in values], kind)
+    if feature.type == "categories":
+        return pa.array([list(filter(None, map(category, list_items(v, feature.separator)))) for v in values], kind)
+    if feature.type == "number":
+        return pa.array(numbers(values), kind, from_pandas=True)
+    return as_timestamps(times(values, feature.format))
+
+
+def as_timestamps(seconds: Any) -> pa.Array:
+    micros = np.floor(np.asarray(seconds, np.float64) * 1e6)
+    return pa.array(np.nan_to_num(micros).astype(np.int64), TIMESTAMP, mask=np.isnan(micros))
