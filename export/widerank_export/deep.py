@@ -31,7 +31,7 @@ class Deep(Protocol):
         ...
 
     def upper_layers(self, graph: Builder, item_half: str, context_half: str) -> str:
-        """[n, 1] logits."""
+        """[n] logits."""
         ...
 
 
@@ -41,6 +41,12 @@ def first_layer(layout: Layout, weights: Weights, side: Side) -> tuple[Array, Ar
     kernel, bias = weights.layers[0]
     own = [field.side == side for field, _ in layout.deep_inputs(weights.embeddings.shape[1])]
     return kernel[own], bias if side == "context" else np.zeros_like(bias)
+
+
+def output_layer(graph: Builder, values: str, kernel: Array, bias: Array) -> str:
+    """With one column, onnxruntime rounds a row by its place in the batch, and equal candidates would not tie."""
+    twice = graph.op("Gemm", values, kernel.repeat(2, axis=1), bias.repeat(2))
+    return graph.op("Gather", graph.op("Transpose", twice), 0)
 
 
 class Float32Deep:
@@ -66,6 +72,6 @@ class Float32Deep:
 
     def upper_layers(self, graph: Builder, item_half: str, context_half: str) -> str:
         values = graph.op("Add", item_half, context_half)
-        for kernel, bias in self._weights.layers[1:]:
+        for kernel, bias in self._weights.layers[1:-1]:
             values = graph.op("Gemm", graph.op("Relu", values), kernel, bias)
-        return values
+        return output_layer(graph, graph.op("Relu", values), *self._weights.layers[-1])

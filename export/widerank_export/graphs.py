@@ -34,10 +34,12 @@ def _pair(graph: Builder, layout: Layout, weights: Weights, deep: Deep | None) -
         if layout.crosses:
             parts.append(_summed_wide(graph, "cross", len(layout.crosses)))
             graph.output("pair_wide", parts[-1], np.float32, None, None)
-        terms += [graph.op("ReduceSum", part, [1], keepdims=0) for part in parts]
+        # In float32 the order of the additions, which depends on a row's place, would break ties.
+        sums = [graph.op("ReduceSum", graph.cast(part, np.float64), [1], keepdims=0) for part in parts]
+        terms.append(graph.cast(graph.op("Sum", *sums), np.float32))
     if deep:
         context, item = (graph.input(f"{side}_half", deep.dtype, None, deep.width) for side in SIDES)
-        terms.append(graph.op("Reshape", deep.upper_layers(graph, item, context), [-1]))
+        terms.append(deep.upper_layers(graph, item, context))
         graph.output("deep", terms[-1], np.float32, None)
     graph.output("logit", graph.op("Sum", np.array([weights.bias], np.float32), *terms), np.float32, None)
 

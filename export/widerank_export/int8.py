@@ -15,7 +15,7 @@ from widerank_core.layout import Layout
 from widerank_core.spec import SIDES, Side
 from widerank_core.weights import Weights
 from widerank_export.builder import Builder
-from widerank_export.deep import first_layer
+from widerank_export.deep import first_layer, output_layer
 
 # Without VNNI, x86 adds pairs of u8 x s8 products in 16 bits. With 7-bit weights they cannot saturate.
 LARGEST_WEIGHT = 63
@@ -98,7 +98,7 @@ class Int8Deep:
         values = graph.op("QLinearAdd", *operands, domain="com.microsoft")
         for layer in self._upper:
             values = layer.apply(graph, values, 0)
-        return graph.op("Gemm", graph.cast(values, np.float32), *self._last)
+        return output_layer(graph, graph.cast(values, np.float32), *self._last)
 
 
 def _quantised_table(layout: Layout, embeddings: Array) -> tuple[Array, dict[int, float]]:

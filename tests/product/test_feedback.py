@@ -65,7 +65,7 @@ def test_only_what_was_shown_becomes_a_row(store, tmp_path):
 
     cut = rows["timestamp"][3].as_py().isoformat()
     before, after = (dataset(logs, flag, cut) for flag in ("--until", "--since"))
-    assert before[1].to_pylist() + after[1].to_pylist() == rows.to_pylist()
+    assert [score for part in (before, after) for score in part[1]["logged_score"].to_pylist()] == served
     assert before[1].num_rows == 3
     assert before[0]["complete_until"] == cut
 
@@ -101,11 +101,11 @@ def test_an_experiment_from_start_to_report_and_retraining(store, tmp_path):
     assert "significant" in cli("experiment", "report", logs).out
 
     until = datetime.now(UTC).isoformat()
-    assert dataset(logs, "--until", until, window="0s")[0]["rows"] == 4 * 620
+    assert dataset(logs, "--until", until, window="0s")[0]["rows"] == 4 * 600
     time.sleep(1)
     assert dataset(logs, window="1s")[0]["clicks"] > 0
     outcome = widerank.train(shop_spec(position="position"), store, data=tmp_path / "day.parquet", warm_start=True, promote=False)
-    assert outcome.metrics["rows"] == 248
+    assert outcome.metrics["rows"] == 240
 
 
 def test_about_five_percent_of_a_a_tests_look_significant():

@@ -121,6 +121,7 @@ def test_a_killed_worker_is_replaced_and_sigterm_finishes_requests(shared_store)
 def test_metrics_add_up_across_workers(shared_store):
     request = {"context": {"country": "XX"}, "candidates": ["i1", "i2"]}
     with Service(shared_store, workers=2) as service:
+        service.client.get("/healthz", headers={"Connection": "close"})
         for worker in service.workers():  # While one is stopped, the other takes every connection.
             worker.suspend()
             assert all(post(service, request).status_code == 200 for _ in range(10))

@@ -66,6 +66,7 @@ def test_order_ties_ids_and_unknown_items(scorer):
     assert scores == sorted(scores, reverse=True)
     assert [item for item in ids if item != "i1"] == ["b", 2**70, "a", 7.0, "b"]
     assert answer["unknown_items"] == ["b", 2**70, "a", 7.0]
+    assert list(by_id(scorer.score({}, range(1001)))) == list(range(1001))
     assert scorer.score({}, [])["scores"] == []
     assert scorer.score(**shop_request(top_k=3))["scores"] == scorer.score(**shop_request())["scores"][:3]
 

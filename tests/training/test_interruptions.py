@@ -23,7 +23,7 @@ def training(spec, store, *flags, **options):
 
 
 def wait_for_checkpoint(store):
-    wait_for(lambda: list(store.glob(".checkpoints/*/*/[2-9]")), 120)
+    wait_for(lambda: list(store.glob(".checkpoints/*/*/[1-9]*/progress.json")), 120)
 
 
 @pytest.mark.parametrize("flags", [[], ["--set", "training={epochs: 2, batch_size: 64, checkpoint_seconds: 0}"]], ids=["fixed", "search"])

@@ -100,10 +100,14 @@ class Loop:
     def _advance(self, **changes: Any) -> None:
         self.progress = self.progress.model_copy(update=changes)
 
+    def _first_shard(self, round_number: int) -> int:
+        epoch, place = divmod(round_number, self._rounds)
+        return int(np.random.default_rng([self._spec.training.seed, epoch]).permutation(self._rounds)[place]) * self._workers
+
     def _load(self, round_number: int) -> tuple[dict[str, Any], int, np.random.Generator]:
         """This worker's shard, and the number of steps that all workers take on theirs."""
         seed, (epoch, place) = self._spec.training.seed, divmod(round_number, self._rounds)
-        first = int(np.random.default_rng([seed, epoch]).permutation(self._rounds)[place]) * self._workers
+        first = self._first_shard(round_number)
         steps = math.ceil(
             sum(self._plan.shard_rows[first : first + self._workers]) / self._settings.batch_size
         )
@@ -187,6 +191,8 @@ class Loop:
     def _restore(self, checkpoints: Path) -> None:
         for latest in _saved(checkpoints)[-1:]:
             self.progress = read_record(latest / "progress.json", Progress)
+            own_shards = (self._first_shard(number) + self._rank for number in range(self.progress.rounds))
+            self._advance(rows=sum(self._plan.shard_rows[shard] for shard in own_shards))
             self._model.assign(load_arrays(latest / "variables"))
             self._model.assign(load_arrays(latest / "average"), average=True)
             self.best = {name: np.array(array) for name, array in load_arrays(latest / "best").items()}

@@ -1,7 +1,6 @@
 """The trainable model: one joint step moves the wide part by FTRL and the deep part by AdaGrad."""
 
 from collections.abc import Callable, Iterable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -48,9 +47,13 @@ class Model:
         """Go once through `inputs` in `steps` even batches. Returns the summed loss."""
         numbers = {name: np.float32(value) for name, value in settings}
         bounds = np.linspace(0, len(inputs["labels"]), steps + 1).round().astype(np.int32)
-        seed = random.integers(2**31, size=2, dtype=np.int32)
-        steps_of = partial(self._steps, has_dropout=settings.dropout > 0)
-        return float(self._call(f"train {settings.dropout > 0}", steps_of, inputs, bounds, seed, numbers))
+        masks = self._dropout_masks(settings.dropout, random)
+        starts = random.integers(_NOISE_ROWS, size=(steps, len(masks)), dtype=np.int32)
+        shared = tf.nest.map_structure(tf.convert_to_tensor, (inputs, numbers, masks))
+        # Within one call, TensorFlow lets an exchange between workers have only one size.
+        at_once = 1 if self._cluster else max(steps, 1)
+        calls = ((bounds[at : at + at_once + 1], starts[at : at + at_once]) for at in range(0, steps, at_once))
+        return sum(float(self._call(f"train {bool(masks)}", self._steps, *shared, *call)) for call in calls)
 
     def logits(self, tables: Iterable[Table], average: bool = False) -> Array:
         """For encoded rows, without the position's part."""
@@ -88,36 +91,25 @@ class Model:
         shapes = (tf.TensorShape([]), tf.TensorShape([None]))
         return tf.while_loop(lambda start, _: start < count, more, (0, tf.zeros([0])), shapes)[1]
 
-    def _steps(
-        self, inputs: dict[str, Any], bounds: Tensor, seed: Tensor, numbers: Tensors, has_dropout: bool
-    ) -> Tensor:
+    def _steps(self, inputs: dict[str, Any], numbers: Tensors, masks: list[Tensor], bounds: Tensor, starts: Tensor) -> Tensor:
         """The loop runs inside the graph: Python would cost more than a small step does."""
-        drop_for = self._dropout(seed, numbers["dropout"], tf.size(bounds)) if has_dropout else lambda _: None
 
         def step(number: Tensor, loss: Tensor) -> tuple[Tensor, Tensor]:
+            def drop(values: Tensor, layer: int) -> Tensor:
+                rows = (starts[number, layer] + tf.range(tf.shape(values)[0])) % _NOISE_ROWS
+                return values * tf.gather(masks[layer], rows)
+
             batch = network.batch_of(inputs, bounds[number], bounds[number + 1])
-            return number + 1, loss + self._step(batch, numbers, drop_for(number))
+            return number + 1, loss + self._step(batch, numbers, drop if masks else None)
 
         last = tf.size(bounds) - 1
         return tf.while_loop(lambda number, _: number < last, step, (0, 0.0), parallel_iterations=1)[1]
 
-    def _dropout(self, seed: Tensor, rate: Tensor, steps: Tensor) -> Callable[[Tensor], Any]:
-        """Each step takes its masks from a random place in a table of noise, far cheaper than drawing them."""
-        widths = [
-            weight.shape[1] for name, weight in sorted(self.weights.items()) if name.startswith("kernel-")
-        ]
-        noise = {
-            width: tf.cast(tf.random.stateless_uniform([_NOISE_ROWS, width], seed) >= rate, tf.float32)
-            / (1 - rate)
-            for width in widths
-        }
-        starts = tf.random.stateless_uniform([steps, len(widths)], seed, 0, _NOISE_ROWS, tf.int32)
-
-        def drop(step: Tensor, values: Tensor, layer: int) -> Tensor:
-            rows = (starts[step, layer] + tf.range(tf.shape(values)[0])) % _NOISE_ROWS
-            return values * tf.gather(noise[values.shape[1]], rows)
-
-        return lambda step: partial(drop, step)
+    def _dropout_masks(self, rate: float, random: np.random.Generator) -> list[Array]:
+        """Each step takes its masks from a random place in these, which is far cheaper than drawing them."""
+        layers = sum(name.startswith("kernel-") for name in self.weights) - 1 if rate else 0
+        shapes = [(_NOISE_ROWS, self.weights[f"kernel-{layer}"].shape[1]) for layer in range(layers)]
+        return [(random.integers(2**16, size=shape, dtype=np.uint16) >= rate * 2**16) / np.float32(1 - rate) for shape in shapes]
 
     def _step(
         self, batch: dict[str, Any], numbers: Tensors, drop: Callable[[Tensor, int], Tensor] | None

@@ -21,7 +21,7 @@ class Settings(Stored):
     wide_l2: float = 1.0
     layer_rate: float = 0.005
     embedding_rate: float = 0.15
-    embedding_l2: float = 2.0
+    embedding_l2: float = 1.5
     dropout: float = 0.0
     unknown_prior: float = 1.0  # See `masking`.
     averaging: float = 0.9  # The running average's share of itself at each check; 0 turns it off.
@@ -41,7 +41,7 @@ _CANDIDATES = [
     _option(0.1, 0.5, 0.02, 0.05, 1, 0, 0),  # A fast wide part.
     _option(0.5, 0.1, 0.02, 0.1, 0.1, 0, 0),  # Memorising: pairs of ids nearly decide the label.
     _option(0.02, 3, 0.02, 0.05, 8, 0.3, 1),  # Strongly regularised, and trained for long.
-    _option(0.02, 3, 0.005, 0.15, 2, 0, 1),  # Embeddings first: tastes that generalise.
+    _option(0.02, 3, 0.005, 0.15, 1.5, 0, 1),  # Embeddings first: tastes that generalise.
 ]
 _WIDE_CANDIDATES: list[dict[str, float]] = [{"wide_rate": rate, "wide_l1": 0.5} for rate in (0.05, 0.2, 0.02, 0.6)]
 
