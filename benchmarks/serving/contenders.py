@@ -59,6 +59,7 @@ def contenders(size, precision, requests):
         yield {
             "Widerank, by id": Contender(ours, "/score", requests.by_id),
             "Widerank, inline": Contender(ours, "/score", requests.inline),
+            "Widerank, inline, all new": Contender(ours, "/score", requests.changing),
             "Textbook": Contender(stack.enter_context(_textbook(bundle, graph, redis)), "/score", requests.inline),
             "MLServer": Contender(stack.enter_context(_mlserver(graph)), "/v2/models/flat/infer", _encoded(bundle, requests)),
         }

@@ -104,7 +104,7 @@ def compare(size, precision, target_count, requests):
         rows.append(["Worker's memory, MB", *(memory(contender.server) for contender in running.values())])
         print_table(f"{title}: p50 / p99 in ms", ["Candidates", *running], rows)
 
-        p50s, ours = {name: pair[0] for name, pair in measured[target_count].items()}, list(running)[:2]
+        p50s, ours = {name: pair[0] for name, pair in measured[target_count].items()}, list(running)[:3]
         rows = [[name, *(f"{p50s[other] / p50s[name]:.1f}x" for other in ("Textbook", "MLServer"))] for name in ours]
         print_table(f"{title}: speed-up at {target_count:,} candidates", ["p50", "Textbook", "MLServer"], rows)
         rows = [[name, *stage_times(running[name], requests, target_count)] for name in ours]
@@ -115,7 +115,7 @@ def compare(size, precision, target_count, requests):
 def draw(results):
     figure = Figure(figsize=(9, 3.6), layout="constrained")
     for axes, (title, measured) in zip(figure.subplots(1, len(results), sharey=True, squeeze=False)[0], results, strict=True):
-        for name, colour in zip(measured[COUNTS[0]], ("#1746b0", "#5b9bf0", "#d0543a", "#8a93a3"), strict=True):
+        for name, colour in zip(measured[COUNTS[0]], ("#1746b0", "#3f86e8", "#9cc3f7", "#d0543a", "#8a93a3"), strict=True):
             axes.loglog(COUNTS, [measured[count][name][0] for count in COUNTS], "o-", color=colour, label=name, markersize=4)
         axes.axhline(BUDGET_MS, color="black", linestyle=":", linewidth=1)
         axes.set(title=title, xlabel="Candidates")

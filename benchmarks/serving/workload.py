@@ -1,5 +1,6 @@
 """A simulated recommender with the paper's 37 features: 24 of the context and 13 of the item."""
 
+import re
 import shutil
 
 import msgspec
@@ -92,6 +93,11 @@ class Requests:
 
     def by_id(self, context, items, **fields):
         return msgspec.json.encode({"context": context, "candidates": [f"i{item}" for item in items.tolist()]} | fields)
+
+    def changing(self, context, items):
+        """Inline, with a price that no request has had before, so that no cache can help."""
+        price = b'"price":%.9f,"rating"' % self._random.uniform(1, 200)
+        return re.sub(rb'"price":[0-9.]+,"rating"', price, self.inline(context, items))
 
     def inline(self, context, items):
         return msgspec.json.encode({"context": context, "candidates": [self._inline[item] for item in items.tolist()]})

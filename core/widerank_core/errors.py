@@ -26,8 +26,7 @@ class BadRequest(WiderankError):
 
     def __init__(self, field: str | None, reason: str, code: str = "invalid_value") -> None:
         super().__init__(f"{field}: {reason}" if field else reason)
-        self.field = field
-        self.code = code
+        self.field, self.reason, self.code = field, reason, code
 
 
 def shown(value: object, limit: int = 60) -> str:

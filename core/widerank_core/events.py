@@ -24,6 +24,7 @@ ItemId = str | int | float
 Arm = Literal["control", "treatment"]
 EventKind = Literal["click", "view"]
 
+NO_FEATURES = msgspec.Raw(b"null")
 _FIRST_REQUEST = 1.7e9
 _random = random.Random()
 
@@ -32,7 +33,7 @@ class Candidate(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True, 
     """An item to score. Features sent here override the catalog's."""
 
     id: ItemId
-    features: dict[str, Any] | None = None
+    features: msgspec.Raw = NO_FEATURES  # An object, which is only decoded if the item is not cached.
     bid: Annotated[float, msgspec.Meta(ge=0)] | None = None
     extra: dict[str, Any] | None = None
 

@@ -107,10 +107,10 @@ def _already_canonical(values: Sequence[Any]) -> list[bytes] | None:
     lowered = raw.lower()
     if b".0" in raw or (lowered != raw and (b"true" in lowered or b"false" in lowered)):
         return None
-    texts = raw.split(b"\n")
-    if len(raw) > MAX_TEXT_CHARACTERS and max(map(len, texts)) > MAX_TEXT_CHARACTERS:
+    step = MAX_TEXT_CHARACTERS // 2  # A text past the limit would fill a whole step.
+    if any(raw.find(b"\n", at, at + step) < 0 for at in range(0, len(raw) - step, step)):
         return None
-    return texts
+    return raw.split(b"\n")
 
 
 def list_items(value: object, separator: str) -> Sequence[Any]:
@@ -133,7 +133,8 @@ def list_items(value: object, separator: str) -> Sequence[Any]:
 
 def list_keys(values: Sequence[Any], separator: str) -> Column:
     """Each row's category keys. Missing items are left out, and an empty list holds just the missing key."""
-    lists = each(lambda value: list_items(value, separator) or (None,), values)
+    is_plain = set(map(type, values)) == {list} and all(values) and max(map(len, values)) <= MAX_LIST_VALUES
+    lists = values if is_plain else each(lambda value: list_items(value, separator) or (None,), values)
     lengths = np.fromiter(map(len, lists), np.int64, len(lists))
     try:
         keys = Column.of_lists(category_keys(list(chain.from_iterable(lists))), lengths)

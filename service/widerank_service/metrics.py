@@ -5,6 +5,7 @@ import threading
 from collections import deque
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest, multiprocess
@@ -40,8 +41,16 @@ _SIZES = (1, 10, 50, 100, 200, 500, 1000, 2000, 5000, 10000)
 _SCORES_SAMPLED = 4
 
 
+class _Observed(NamedTuple):
+    model: Model
+    scores: Array
+    cached_items: int
+    coverage: dict[Side, Array]
+    stages: dict[str, float]
+
+
 class Metrics:
-    """Per request it does little. What costs more is summed up by `flush`, several times a second."""
+    """A scored request is only noted. `flush` sums them up, several times a second."""
 
     def __init__(self, follower: Follower, events: EventLog | None) -> None:
         self._follower, self._events = follower, events
@@ -76,7 +85,7 @@ class Metrics:
             ["feature", "state"],
             multiprocess_mode="livemostrecent",
         )
-        self._unsummed: deque[tuple[Model, dict[Side, Array]]] = deque(maxlen=1000)
+        self._unsummed: deque[_Observed] = deque()
         self._reported: dict[Counter, int] = {}
         self._shown_version = -1
         self._lock = threading.Lock()
@@ -85,28 +94,37 @@ class Metrics:
         self._requests.labels(path, status).inc()
 
     def observe(self, model: Model, ranking: Ranking, stages: dict[str, float]) -> None:
-        count = len(ranking.scores)
-        self._seconds.observe(sum(stages.values()))
-        for stage, seconds in stages.items():
-            self._stages.labels(stage).observe(seconds)
-        self._candidates.observe(count)
-        for score in ranking.scores[count // (2 * _SCORES_SAMPLED) :: count // _SCORES_SAMPLED + 1].tolist():
-            self._scores.observe(score)
-        self._caches.labels("item", "hit").inc(ranking.cached_items)
-        self._caches.labels("item", "miss").inc(count - ranking.cached_items)
-        self._unsummed.append((model, ranking.coverage))
+        self._unsummed.append(_Observed(model, ranking.scores, ranking.cached_items, ranking.coverage, stages))
 
     def flush(self) -> None:
         with self._lock:
-            self._sum_coverage()
+            observed = [self._unsummed.popleft() for _ in range(len(self._unsummed))]
+            self._sum_requests(observed)
+            self._sum_coverage(observed)
             self._copy_totals()
             self._show_state()
 
-    def _sum_coverage(self) -> None:
+    def _sum_requests(self, observed: list[_Observed]) -> None:
+        self._requests.labels("/score", 200).inc(len(observed))
+        for request in observed:
+            count = len(request.scores)
+            self._seconds.observe(sum(request.stages.values()))
+            self._candidates.observe(count)
+            for score in request.scores[count // (2 * _SCORES_SAMPLED) :: count // _SCORES_SAMPLED + 1].tolist():
+                self._scores.observe(score)
+        for stage in {stage for request in observed for stage in request.stages}:
+            histogram = self._stages.labels(stage)
+            for request in observed:
+                histogram.observe(request.stages.get(stage, 0))
+        hits = sum(request.cached_items for request in observed)
+        self._caches.labels("item", "hit").inc(hits)
+        self._caches.labels("item", "miss").inc(sum(len(request.scores) for request in observed) - hits)
+
+    def _sum_coverage(self, observed: list[_Observed]) -> None:
         groups: dict[tuple[Model, Side], list[Array]] = {}
-        for model, coverage in [self._unsummed.popleft() for _ in range(len(self._unsummed))]:
-            for side, states in coverage.items():
-                groups.setdefault((model, side), []).append(states)
+        for request in observed:
+            for side, states in request.coverage.items():
+                groups.setdefault((request.model, side), []).append(states)
         for (model, side), parts in groups.items():
             by_feature = np.concatenate(parts).T.copy()
             for feature, states in zip(model.network.encoders[side].features, by_feature, strict=True):

@@ -11,9 +11,11 @@ import logging
 import threading
 import time
 import weakref
+from bisect import bisect_left
 from collections.abc import Sequence
 from typing import Any
 
+import hiredis
 import numpy as np
 import redis
 from redis.backoff import NoBackoff
@@ -25,13 +27,14 @@ from widerank_core.column import Array
 from widerank_core.errors import WiderankError
 from widerank_core.layout import FIRST_VALUE_ROW, MISSING_ROW, UNKNOWN_ROW
 from widerank_core.values import MISSING_KEY
-from widerank_core.vocabulary import ArrayVocabularies, Query, find
+from widerank_core.vocabulary import ArrayVocabularies, Query
 
 PREFIX = "widerank:1:"  # The 1 is the format's version.
 LEASES = f"{PREFIX}leases"
 _KEYS_PER_BUCKET = 16
 _BUCKETS_PER_WRITE = 1_000
 _UPKEEP_TIMEOUT = 1.0
+_MISSING_KEY = int(MISSING_KEY)
 _FAILURES = (redis.RedisError, OSError)
 
 log = logging.getLogger("widerank")
@@ -63,16 +66,12 @@ def _bits(values: int) -> int:
     return (values // _KEYS_PER_BUCKET).bit_length()
 
 
-def _buckets(keys: Array, values: int) -> Array:
-    buckets: Array = (keys >> np.uint64(1)) >> np.uint64(63 - _bits(values))
-    return buckets
-
-
 class RedisTables:
     """A worker's link to Redis. `upkeep` loads what Redis lacks, and removes what nobody uses."""
 
     def __init__(self, url: str, timeout: float, lease_seconds: float) -> None:
-        self._quick, self._patient = connect(url, timeout), connect(url, _UPKEEP_TIMEOUT)
+        self._quick: Any = connect(url, timeout).connection_pool.make_connection()
+        self._patient, self._asking = connect(url, _UPKEEP_TIMEOUT), threading.Lock()
         self._lease_seconds = lease_seconds
         self._users: weakref.WeakSet[RedisVocabularies] = weakref.WeakSet()
         self._upkeep = threading.Lock()
@@ -93,12 +92,9 @@ class RedisTables:
         """These tables' buckets, in one round trip; None if Redis cannot give them all."""
         if not all(table in self._present for table, _ in wanted):
             return None
-        pipeline = self._quick.pipeline(transaction=False)
-        for table, buckets in wanted:
-            pipeline.hmget(PREFIX + table, buckets)
         try:
             self.round_trips += 1
-            answers: list[list[bytes]] = pipeline.execute()
+            answers: list[list[bytes]] = self._ask([("HMGET", PREFIX + table, *buckets) for table, buckets in wanted])
         except _FAILURES as error:
             self._failed(_described(error))
             return None
@@ -106,6 +102,16 @@ class RedisTables:
             self._failed("a vocabulary table is gone")
             return None
         return answers
+
+    def _ask(self, commands: list[tuple[Any, ...]]) -> list[Any]:
+        """On a connection of its own: a client's pool and pipeline would cost more than the round trip."""
+        with self._asking:
+            try:
+                self._quick.send_packed_command([b"".join(map(hiredis.pack_command, commands))], check_health=False)
+                return [self._quick.read_response() for _ in commands]
+            except BaseException:
+                self._quick.disconnect()  # Answers that are still to come must not reach the next request.
+                raise
 
     def upkeep(self) -> None:
         with self._upkeep:
@@ -133,8 +139,8 @@ class RedisTables:
             self._healthy_since = None
         for table in lacking:
             self._load(table, owners[table].bundle.vocabulary(table))
+        self._ask([("PING",)])  # Keeps the connection open, so that no request has to wait for a new one.
         if self.problem:
-            self._quick.ping()  # So that no request has to wait for a new connection.
             log.info("redis holds the vocabularies")
         self._present, self.problem, self.was_reached = frozenset(owners), None, True
         for user in users:
@@ -193,10 +199,14 @@ class RedisVocabularies:
         self._files: dict[str, Array] = {}
 
     def rows(self, queries: Sequence[Query]) -> list[Array]:
-        wanted = [(table, sorted(set(_buckets(keys, self.sizes[table]).tolist()))) for table, keys in queries]
-        answers = self._redis.fetch(wanted)
-        if answers is not None:
-            return [_rows_in(buckets, keys) for buckets, (_, keys) in zip(answers, queries, strict=True)]
+        asked = [(table, keys.tolist(), 64 - _bits(self.sizes[table])) for table, keys in queries]
+        wanted = [(table, list({key >> shift for key in keys})) for table, keys, shift in asked]
+        if (answers := self._redis.fetch(wanted)) is not None:
+            found = (dict(zip(numbers, buckets, strict=True)) for (_, numbers), buckets in zip(wanted, answers, strict=True))
+            return [
+                np.array([_row_in(buckets[key >> shift], key) for key in keys], np.int64)
+                for (_, keys, shift), buckets in zip(asked, found, strict=True)
+            ]
         self._redis.fallbacks += 1
         files = self._files
         for table in {table for table, _ in queries} - files.keys():
@@ -207,13 +217,9 @@ class RedisVocabularies:
         self._files = {}
 
 
-def _rows_in(buckets: list[bytes], keys: Array) -> Array:
-    """The buckets are in order, so their keys, joined, are sorted."""
-    known = np.frombuffer(b"".join([bucket[8:] for bucket in buckets]), "<u8")
-    first_rows = np.frombuffer(b"".join([bucket[:8] for bucket in buckets]), "<i8")
-    starts = np.cumsum([0] + [len(bucket) // 8 - 1 for bucket in buckets[:-1]])
-    places = find(known, keys)
-    owners = starts.searchsorted(places, side="right") - 1
-    rows = np.where(places < 0, UNKNOWN_ROW, first_rows[owners] + places - starts[owners])
-    rows[keys == MISSING_KEY] = MISSING_ROW
-    return rows
+def _row_in(bucket: bytes, key: int) -> int:
+    words = memoryview(bucket).cast("Q")
+    place = bisect_left(words, key, 1)
+    if place < len(words) and words[place] == key:
+        return words[0] + place - 1
+    return MISSING_ROW if key == _MISSING_KEY else UNKNOWN_ROW

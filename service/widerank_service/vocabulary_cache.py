@@ -40,14 +40,15 @@ class RowCache:
         return rows.astype(np.int64), absent
 
     def put(self, tags: Array, rows: Array) -> None:
-        """The tags are distinct. Each takes a free slot nearby, or else evicts one."""
+        """Each takes a free slot nearby, or else evicts one. Of those that want the same slot, one gets it."""
         slots = (tags & self._mask).view(np.int64)
         with self._lock:
             self._writes += 1
             free = self._rows.take(slots[:, None] + np.arange(_PROBES)) < 0
             slots = slots + np.where(free.any(axis=1), free.argmax(axis=1), self._writes % _PROBES)
-            slots, winners = np.unique(slots, return_index=True)
-            self._tags[slots], self._rows[slots] = tags[winners], rows[winners]
+            self._tags[slots] = tags
+            won = self._tags[slots] == tags
+            self._rows[slots[won]] = rows[won]
 
 
 class CachedVocabularies:
@@ -66,13 +67,10 @@ class CachedVocabularies:
         tags = keys ^ np.array([self._salts[table] for table, _ in queries], np.uint64).repeat(sizes)
         rows, absent = self._cache.get(tags)
         if len(absent):
-            _, firsts, copies = np.unique(tags[absent], return_index=True, return_inverse=True)
-            asked = absent[np.sort(firsts)]
-            cuts = pairwise(asked.searchsorted(bounds).tolist())
+            cuts = pairwise(absent.searchsorted(bounds).tolist())
             misses = [
-                (table, keys[asked[a:b]]) for (table, _), (a, b) in zip(queries, cuts, strict=True) if a < b
+                (table, keys[absent[a:b]]) for (table, _), (a, b) in zip(queries, cuts, strict=True) if a < b
             ]
-            rows[asked] = np.concatenate(self._source.rows(misses))
-            rows[absent] = rows[absent[firsts]][copies]
-            self._cache.put(tags[asked], rows[asked])
+            found = rows[absent] = np.concatenate(self._source.rows(misses))
+            self._cache.put(tags[absent], found)
         return [rows[start:stop] for start, stop in pairwise(bounds)]

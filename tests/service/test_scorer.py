@@ -106,11 +106,11 @@ def test_a_feature_of_another_version_is_ignored(store):
 def test_small_caches_never_give_a_wrong_row(batches):
     tables = {"a" * 32: np.arange(0, 200, 2, dtype=np.uint64), "b" * 32: np.arange(0, 200, 3, dtype=np.uint64)}
     source = ArrayVocabularies(tables)
-    rows, items = CachedVocabularies(RowCache(8), source, list(tables)), ItemCache(201, {"x": np.zeros((1, 1))}, 80)
+    rows, items = CachedVocabularies(RowCache(8), source, list(tables)), ItemCache({"x": np.zeros((1, 1))}, 1600)
     for batch in map(np.array, batches):
         queries = [(table, batch.astype(np.uint64)) for table in tables]
         np.testing.assert_array_equal(rows.rows(queries), source.rows(queries))
-        found, absent = items.get(batch)
+        found, absent = items.get(batch.astype(np.uint64))
         if found:
             assert np.delete(found["x"][:, 0], absent).tolist() == np.delete(batch, absent).tolist()
-        items.put(batch, {"x": batch[:, None]})
+        items.put(batch.astype(np.uint64), {"x": batch[:, None]}, batch % 2 == 0)

@@ -17,6 +17,7 @@ T = TypeVar("T")
 _HELD_BYTES = 8 * MAX_BODY_BYTES
 _UPLOAD_SECONDS = 30
 _MOST_WAITING = 512
+_QUICK_BYTES = 2**20
 # The estimate can be wrong. A request that has waited this many times the budget is dropped after all.
 _HARD_LIMIT = 5
 
@@ -26,7 +27,7 @@ def _overloaded() -> Refusal:
 
 
 class Admission:
-    """Work runs on one thread, so the event loop stays free to see the queue and to refuse at once."""
+    """Work that has company runs on one thread, so the event loop stays free to refuse at once."""
 
     def __init__(self, max_queue_seconds: float) -> None:
         self._budget = max_queue_seconds
@@ -42,9 +43,12 @@ class Admission:
         body = await self.body(request)
         if self._waiting >= _MOST_WAITING or (self._waiting - 1) * self._typical_seconds > self._budget:
             raise _overloaded()
-        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         self._waiting, self._held_bytes = self._waiting + 1, self._held_bytes + len(body)
         try:
+            await asyncio.sleep(0)  # Lets in the requests that have arrived meanwhile.
+            if self._waiting == 1 and len(body) < _QUICK_BYTES:
+                return self._timed(lambda: work(body))
+            future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
             self._jobs.put((lambda: work(body), future, time.monotonic()))
             return await future
         finally:
@@ -73,19 +77,23 @@ class Admission:
         finally:
             self._held_bytes -= size
 
+    def _timed(self, work: Callable[[], T]) -> T:
+        started, result = time.monotonic(), work()
+        # One stall must not make a short queue look long.
+        seconds = min(time.monotonic() - started, 8 * self._typical_seconds)
+        self._typical_seconds += (seconds - self._typical_seconds) / 16
+        return result
+
     def _work(self) -> None:
         while True:
             self._do(*self._jobs.get())
 
     def _do(self, work: Callable[[], Any], future: asyncio.Future[Any], queued_at: float) -> None:
-        started, outcome = time.monotonic(), None
+        outcome = None
         try:
-            if started - queued_at > _HARD_LIMIT * self._budget:
+            if time.monotonic() - queued_at > _HARD_LIMIT * self._budget:
                 raise _overloaded()
-            outcome, settle = work(), future.set_result
-            # One stall must not make a short queue look long.
-            seconds = min(time.monotonic() - started, 8 * self._typical_seconds)
-            self._typical_seconds += (seconds - self._typical_seconds) / 16
+            outcome, settle = self._timed(work), future.set_result
         except Exception as error:
             outcome, settle = error, future.set_exception
         future.get_loop().call_soon_threadsafe(lambda: future.cancelled() or settle(outcome))

@@ -93,6 +93,7 @@ def document(scorer: Scorer | None, has_key: bool) -> dict[str, Any]:
         return described | ({"requestBody": {"required": True} | content(body)} if body else {})
 
     score = operation("Rank candidates for one context", ScoreResponse, list(_REFUSALS), ScoreRequest)
+    components["Candidate"]["properties"]["features"] = {"type": ["object", "null"]}
     if scorer:
         spec = scorer.model.spec
         components["ScoreRequest"]["properties"]["context"] = _features(spec.context)

@@ -14,12 +14,11 @@ from widerank_service import json_logs
 from widerank_service.deployment import Deployment
 from widerank_service.http.admission import Admission
 from widerank_service.http.errors import HANDLED, Refusal, describe, error_response
-from widerank_service.scoring.messages import ScoreRequest, decode
+from widerank_service.scoring.messages import SCORE_DECODER, ScoreRequest, decode
 from widerank_service.scoring.ranking import Ranking, Stopwatch
 from widerank_service.scoring.scorer import Scorer
 from widerank_service.worker import Worker
 
-_DECODER = msgspec.json.Decoder(ScoreRequest)
 _encode = msgspec.json.Encoder().encode
 
 
@@ -58,17 +57,17 @@ class ScoreRoute:
             "unknown_items": answer.ranking.unknown_items,
         }
         body = _encode(content | {"shuffled": True} if answer.shuffled else content)
-        self._worker.metrics.count_request("/score", 200)
         watch.lap("respond")
+        self._worker.metrics.observe(answer.scorer.model, answer.ranking, watch.stages)
         milliseconds = round(1000 * sum(watch.stages.values()), 3)
         headers = {"X-Request-Id": request_id, "Server-Timing": f"total;dur={milliseconds}"}
-        afterwards = BackgroundTask(self._record, answer, request_id, now, watch, milliseconds)
+        afterwards = BackgroundTask(self._record, answer, request_id, now, milliseconds)
         return Response(body, 200, headers, "application/json", afterwards)
 
     def _answer(self, body: bytes, watch: Stopwatch) -> _Answer:
         watch.lap("queue")
         deployment = deployed(self._worker)
-        request = decode(body, _DECODER, deployment.live.model.separators)
+        request = decode(body, SCORE_DECODER, deployment.live.model.separators)
         watch.lap("decode")
         scorer, assignment = deployment.choose(request.context)
         ranking = scorer.rank(request, watch)
@@ -80,11 +79,10 @@ class ScoreRoute:
         )
 
     async def _record(
-        self, answer: _Answer, request_id: str, now: float, watch: Stopwatch, milliseconds: float
+        self, answer: _Answer, request_id: str, now: float, milliseconds: float
     ) -> None:
         """Runs once the response is sent."""
         request, scorer, ranking = answer.request, answer.scorer, answer.ranking
-        self._worker.metrics.observe(scorer.model, ranking, watch.stages)
         details = {"request_id": request_id, "path": "/score", "status": 200, "version": scorer.version}
         json_logs.write("info", "request", details | {"candidates": len(ranking.ids), "ms": milliseconds})
         if events := self._worker.events:
@@ -104,7 +102,8 @@ class ScoreRoute:
                 candidates=list(map(request.candidates.__getitem__, ranking.order.tolist())),
                 scores=answer.scores,
             )
-            events.add_impression(_encode(impression), scorer)
+            # Inline features are logged as they came, and may have come on several lines.
+            events.add_impression(_encode(impression).replace(b"\n", b" "), scorer)
 
 
 def refused(worker: Worker, path: str, request_id: str, error: Exception) -> Response:

@@ -1,11 +1,15 @@
 """The scoring request and response, and the limits on a request's shape."""
 
+import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from decimal import Decimal
 from itertools import chain
 from typing import Annotated, Any, NotRequired, TypedDict, TypeVar
+from uuid import UUID
 
 import msgspec
+import numpy as np
 
 from widerank_core.errors import BadRequest, shown, suggestion
 from widerank_core.events import Candidate, ItemId
@@ -26,6 +30,9 @@ class ScoreRequest(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     top_k: Annotated[int, msgspec.Meta(ge=0)] | None = None
     explain: bool = False
     extra: dict[str, Any] | None = None
+
+
+SCORE_DECODER = msgspec.json.Decoder(ScoreRequest)
 
 
 class Explanation(TypedDict):
@@ -67,6 +74,30 @@ def decode(body: bytes, decoder: msgspec.json.Decoder[T], separators: Iterable[b
     except (msgspec.DecodeError, UnicodeError) as error:
         detail = error if isinstance(error, msgspec.DecodeError) else "it is not UTF-8"
         raise BadRequest(None, f"the body is not valid JSON ({detail})", "invalid_json") from None
+
+
+def as_request(fields: Mapping[str, Any]) -> ScoreRequest:
+    """A request from Python, read by way of JSON like any other."""
+    return decode(msgspec.json.encode(_plain(fields)), SCORE_DECODER)
+
+
+def _plain(value: Any) -> Any:
+    if value is None or type(value) in (str, int, bool):
+        return value
+    if isinstance(value, float | np.floating):
+        # Through its spelling, a float32 0.7 stays 0.7. JSON has no infinity, and makes NaN null.
+        return str(value) if math.isinf(value) else float(str(value))
+    if isinstance(value, np.datetime64) or hasattr(value, "isoformat"):
+        return None if value != value else str(value)
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, str | int | Decimal | UUID):
+        return value
+    if hasattr(value, "items"):
+        return {str(key): _plain(inner) for key, inner in value.items()}
+    if isinstance(value, Iterable):
+        return list(map(_plain, value))
+    raise BadRequest(None, f"a value of type {type(value).__name__} cannot be scored")
 
 
 def as_bad_request(error: msgspec.ValidationError) -> BadRequest:

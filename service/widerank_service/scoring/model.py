@@ -5,6 +5,7 @@ from itertools import pairwise
 
 from widerank_core.bundle import Bundle
 from widerank_core.network import Network
+from widerank_core.spec import SIDES
 from widerank_core.vocabulary import ArrayVocabularies, Vocabularies
 from widerank_service.scoring.reading import RequestReader
 
@@ -33,4 +34,7 @@ class Model:
         self.pair_cost = sum(inputs * outputs for inputs, outputs in pairwise(hidden))
         # Only crosses with a list can have many terms.
         lists = {field.feature for field in layout.lists}
-        self.list_crosses = [cross for cross in layout.crosses if lists & set(cross.features)]
+        self.list_crosses = {
+            side: [cross for cross in layout.crosses if cross.side == side and lists & set(cross.features)]
+            for side in (*SIDES, "pair")
+        }

@@ -7,7 +7,7 @@ import numpy as np
 
 from widerank_core.graphs import Arrays
 
-_PART_ROWS = 512
+_PART_ROWS = 1024
 # With fewer multiplications than this, handing a part to another thread costs more than it saves.
 _WORTH_A_THREAD = 10_000_000
 

@@ -1,11 +1,15 @@
 """From a request's raw values to parsed columns, with errors that name the JSON field."""
 
+import secrets
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from itertools import repeat
 from operator import attrgetter, itemgetter
 from typing import Any, cast
 
+import msgspec
 import numpy as np
+import xxhash
 
 from widerank_core.column import Array, Column, Table
 from widerank_core.errors import BadRequest, BadValue, shown, suggestion
@@ -13,11 +17,13 @@ from widerank_core.events import Candidate, ItemId
 from widerank_core.parsing import parse
 from widerank_core.spec import Side, Spec
 from widerank_core.values import category_keys
-from widerank_service.scoring.messages import check_nesting
+from widerank_service.scoring.messages import check_nesting, decode
 
 Declared = Mapping[Side, Collection[str]]
 
-_NO_FEATURES: dict[str, Any] = {}
+_FEATURES = msgspec.json.Decoder(list[dict[str, Any] | None])
+_SEED = secrets.randbits(64)  # So that no caller can make two candidates share a tag.
+_NOTHING_SENT = np.uint64(xxhash.xxh3_64_intdigest(b"null", _SEED))
 
 
 @dataclass(slots=True)
@@ -32,8 +38,16 @@ class Sent:
 class Candidates:
     ids: Sequence[ItemId]
     keys: Array
+    tags: Array  # Equal for candidates with the same id and inline features. A bare id's is its key.
     bids: Array | None = None
-    sent: dict[str, Sent] = field(default_factory=dict)
+    features: Sequence[msgspec.Raw] = ()
+
+    def distinct_ids(self, chosen: Array) -> list[ItemId]:
+        (rows,) = chosen.nonzero()
+        firsts: dict[int, ItemId] = {}
+        for key, row in zip(self.keys[rows].tolist(), rows.tolist(), strict=True):
+            firsts.setdefault(key, self.ids[row])
+        return list(firsts.values())
 
 
 class RequestReader:
@@ -58,31 +72,35 @@ class RequestReader:
                 raise BadRequest(f"context.{name}", str(error)) from None
         return table
 
-    def candidates(self, entries: list[ItemId | Candidate], declared: Declared) -> Candidates:
+    def candidates(self, entries: list[ItemId | Candidate]) -> Candidates:
         types = set(map(type, entries))
         if Candidate not in types:
-            return Candidates(cast(list[ItemId], entries), _id_keys(entries, ""))
+            keys = _id_keys(entries, "")
+            return Candidates(cast(list[ItemId], entries), keys, keys)
         if len(types) > 1:
             entries = [entry if isinstance(entry, Candidate) else Candidate(entry) for entry in entries]
-        ids, features, bids, extras = (
-            list(map(attrgetter(name), entries)) for name in Candidate.__struct_fields__
-        )
+        ids, features, bids, extras = (list(map(attrgetter(name), entries)) for name in Candidate.__struct_fields__)
         if any(extras):
             check_nesting("candidates.extra", extras)
-        return Candidates(ids, _id_keys(ids, ".id"), _bids(bids), self._inline(features, declared))
+        keys = _id_keys(ids, ".id")
+        contents = np.fromiter(map(xxhash.xxh3_64_intdigest, features, repeat(_SEED)), np.uint64, len(ids))
+        return Candidates(ids, keys, keys ^ contents ^ _NOTHING_SENT, _bids(bids), features)
 
-    def _inline(self, features: list[Any], declared: Declared) -> dict[str, Sent]:
+    def inline(self, candidates: Candidates, chosen: Array, declared: Declared) -> dict[str, Sent]:
+        """What the chosen candidates sent. Rows count within them."""
+        if not candidates.features:
+            return {}
         sent = {}
-        for name, (values, rows) in _by_name(features).items():
+        for name, (values, rows) in _by_name(_decoded(candidates.features, chosen.tolist())).items():
             if name not in self._spec.item:
-                where = f"candidates[{rows[0] if rows else 0}].features.{name[:100]}"
+                where = f"candidates[{chosen[rows[0] if rows else 0]}].features.{name[:100]}"
                 self._check_ignorable(name, "item", where, declared)
                 check_nesting(where, values)
                 continue
             try:
                 sent[name] = Sent(parse(self._spec.item[name], values), np.array(rows) if rows else None)
             except BadValue as error:
-                row = rows[error.index] if rows else error.index
+                row = chosen[rows[error.index] if rows else error.index]
                 raise BadRequest(f"candidates[{row}].features.{name}", str(error)) from None
         return sent
 
@@ -97,6 +115,18 @@ class RequestReader:
         raise BadRequest(where, f"{shown(name)} is not a feature of this model.{hint}", "unknown_feature")
 
 
+def _decoded(features: Sequence[Any], chosen: list[int]) -> list[Any]:
+    try:
+        return decode(b"[%b]" % b",".join(map(features.__getitem__, chosen)), _FEATURES)
+    except BadRequest:
+        for row in chosen:  # One by one, to name the candidate.
+            try:
+                decode(b"[%b]" % features[row], _FEATURES)
+            except BadRequest as error:
+                raise BadRequest(f"candidates[{row}].features", error.reason, error.code) from None
+        raise
+
+
 def _by_name(features: list[Any]) -> dict[str, tuple[list[Any], list[int] | None]]:
     """Each name's values, and the candidates that sent them (None: all)."""
     if all(features) and len(set(map(len, features))) == 1:
@@ -106,7 +136,7 @@ def _by_name(features: list[Any]) -> dict[str, tuple[list[Any], list[int] | None
             pass
     found: dict[str, tuple[list[Any], list[int]]] = {}
     for row, of_candidate in enumerate(features):
-        for name, value in (of_candidate or _NO_FEATURES).items():
+        for name, value in (of_candidate or {}).items():
             values, rows = found.get(name) or found.setdefault(name, ([], []))
             values.append(value)
             rows.append(row)

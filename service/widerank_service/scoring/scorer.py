@@ -20,9 +20,11 @@ from widerank_core.limits import MAX_CROSS_TERMS, MAX_EXPLAINED
 from widerank_core.logits import sigmoid
 from widerank_core.parsing import all_missing
 from widerank_core.store import Store, StoreState
+from widerank_core.layout import CrossSide
+from widerank_service.scoring.halves import COVERAGE, UNKNOWN, item_arrays, paired_keys
 from widerank_service.scoring.item_cache import ItemCache
 from widerank_service.scoring.items import Items
-from widerank_service.scoring.messages import ScoreRequest, ScoreResponse, as_bad_request, check_nesting
+from widerank_service.scoring.messages import ScoreRequest, ScoreResponse, as_request, check_nesting
 from widerank_service.scoring.model import Model
 from widerank_service.scoring.parts import Parts
 from widerank_service.scoring.ranking import Ranking, Stopwatch, explain
@@ -30,7 +32,6 @@ from widerank_service.scoring.reading import Declared
 
 DEFAULT_ITEM_CACHE_MB = 256
 PROBE_TOLERANCE = 1e-5
-_COVERAGE = "coverage"
 _FILL_ROWS = 512
 
 
@@ -57,12 +58,11 @@ class Scorer:
         self.declared: Declared = declared or {"context": (), "item": ()}
         self._network, self._parts = model.network, parts or Parts()
         self._catalog_table: Table = {}
-        self._cache: ItemCache | None = None
         if catalog and model.spec.item_id:
             catalog.hold(self)
             self._catalog_table = catalog.columns(model.spec)
-            example = self._catalog_outputs(slice_rows(self._catalog_table, 0, 1))
-            self._cache = ItemCache(self.catalog_items, example, int(item_cache_mb * 2**20))
+        example = self._arrays_of({name: all_missing(feature, 1) for name, feature in model.spec.item.items()})
+        self._cache = ItemCache(example, int(item_cache_mb * 2**20))
 
     @classmethod
     def load(cls, store: str | Path = "models", version: int | None = None) -> Self:
@@ -92,8 +92,8 @@ class Scorer:
 
         A candidate is an id, or a dict with `id` and optionally `features` and `bid`. NumPy values are fine.
         """
-        fields = {"context": dict(context), "candidates": candidates, "top_k": top_k, "explain": explain}
-        ranking = self.rank(_as_request(fields))
+        fields = {"context": context, "candidates": list(candidates), "top_k": top_k, "explain": explain}
+        ranking = self.rank(as_request(fields))
         return ScoreResponse(
             request_id=new_request_id(time.time()),
             model_version=self.version,
@@ -108,7 +108,7 @@ class Scorer:
     def rank(self, request: ScoreRequest, watch: Stopwatch | None = None) -> Ranking:
         watch, model = watch or Stopwatch(), self.model
         context = model.reader.context(request.context, self.declared)
-        candidates = model.reader.candidates(request.candidates, self.declared)
+        candidates = model.reader.candidates(request.candidates)
         if request.extra:
             check_nesting("extra", [request.extra])
         if not request.candidates:
@@ -119,99 +119,90 @@ class Scorer:
             )
         watch.lap("parse")
 
-        items = Items(model.spec, self._catalog_table, candidates)
-        outputs, cached = self._outputs(context, items, watch)
-        scores = sigmoid(outputs["logit"])
-        order = _best_first(scores if candidates.bids is None else scores * candidates.bids, request.top_k)
-        ranking = Ranking(candidates.ids, scores, order, items.unknown(), cached_items=cached)
-        ranking.coverage = {"context": outputs["context_coverage"], "item": outputs[_COVERAGE]}
-        if request.explain:
-            ranking.explanations = explain(self._network.layout, model.manifest.bias, outputs, order)
-        watch.lap("rank")
-        return ranking
-
-    def _outputs(self, context: Table, items: Items, watch: Stopwatch) -> tuple[Arrays, int]:
-        """All three graphs' results, and how many items came from the cache."""
-        network, count = self._network, len(items.places)
-        places = items.cache_places()
-        item_outputs, fresh = self._cache.get(places) if self._cache else (None, np.arange(count))
-        fresh_table = items.table(self.model.spec.item, fresh) if len(fresh) else {}
-        paired = (
-            fresh_table if len(fresh) == count else items.table(f.feature for f in network.paired["item"])
-        )
-        self._check_terms(context, fresh_table, paired, count)
+        context_encoder, network = self._network.encoders["context"], self._network
+        items, fresh = self._cache.get(candidates.tags)
         watch.lap("items")
+        new = None
+        if len(fresh):
+            sent = model.reader.inline(candidates, fresh, self.declared)
+            watch.lap("parse")
+            new = Items(model.spec, self._catalog_table, candidates.keys[fresh], sent)
+        terms = self._count_terms("context", context, 0) + (self._count_terms("item", new.table, 0) if new else 0)
 
         # One look-up serves the context and every item that is not cached.
-        context_encoder, item_encoder = network.encoders["context"], network.encoders["item"]
-        queries = context_encoder.queries(context) + (item_encoder.queries(fresh_table) if len(fresh) else [])
+        queries = context_encoder.queries(context) + (network.encoders["item"].queries(new.table) if new else [])
         answers = iter(network.vocabularies.rows(queries))
         watch.lap("lookup")
 
         encoded = context_encoder.encode(context, 1, answers)
         context_outputs = network.graphs.side("context", encoded)
-        if len(fresh):
-            computed = self._item_outputs(item_encoder.encode(fresh_table, len(fresh), answers))
-            if self._cache:
-                self._cache.put(places[fresh], computed)
-            for name, array in (item_outputs or {}).items():
+        if new:
+            computed = self._computed(new, candidates.tags[fresh], answers)
+            for name, array in (items or {}).items():
                 array[fresh] = computed[name]
-            item_outputs = item_outputs or computed
-        assert item_outputs
+            items = items or computed
+        assert items
         watch.lap("halves")
 
-        context_keys = keys_for_crosses(network.paired["context"], context)
-        item_keys = keys_for_crosses(network.paired["item"], paired)
+        outputs = self._pair_outputs(context, context_outputs, items, terms)
+        watch.lap("pairs")
+
+        scores = sigmoid(outputs["logit"])
+        order = _best_first(scores if candidates.bids is None else scores * candidates.bids, request.top_k)
+        ranking = Ranking(candidates.ids, scores, order, candidates.distinct_ids(items[UNKNOWN]))
+        ranking.cached_items = len(scores) - len(fresh)
+        ranking.coverage = {"context": context_encoder.coverage(encoded), "item": items[COVERAGE]}
+        if request.explain:
+            ranking.explanations = explain(network.layout, model.manifest.bias, outputs | context_outputs | items, order)
+        watch.lap("rank")
+        return ranking
+
+    def _computed(self, new: Items, tags: Array, answers: Iterator[Array]) -> Arrays:
+        encoded = self._network.encoders["item"].encode(new.table, len(tags), answers)
+        arrays = item_arrays(self.model, self._parts, new.table, encoded, new.are_unknown())
+        self._cache.put(tags, arrays, new.are_just_the_catalog_s())
+        return arrays
+
+    def _pair_outputs(self, context: Table, context_outputs: Arrays, items: Arrays, terms: float) -> Arrays:
+        context_keys = keys_for_crosses(self._network.paired["context"], context)
+        item_keys = paired_keys(self.model, items)
+        self._count_terms("pair", context_keys | item_keys, terms)
 
         def pair(start: int, stop: int) -> Arrays:
-            part = {name: array[start:stop] for name, array in item_outputs.items()}
-            return network.graphs.pair(
-                context_outputs, part, context_keys | slice_rows(item_keys, start, stop)
-            )
+            part = {name: array[start:stop] for name, array in items.items()}
+            return self._network.graphs.pair(context_outputs, part, context_keys | slice_rows(item_keys, start, stop))
 
-        outputs = self._parts.run(pair, count, self.model.pair_cost) | context_outputs | item_outputs
-        watch.lap("pairs")
-        return outputs | {"context_coverage": context_encoder.coverage(encoded)}, count - len(fresh)
+        return self._parts.run(pair, len(items[UNKNOWN]), self.model.pair_cost)
 
-    def _item_outputs(self, encoded: Encoded) -> Arrays:
-        def part(start: int, stop: int) -> Arrays:
-            return self._network.graphs.side("item", encoded.slice(start, stop))
-
-        coverage = self._network.encoders["item"].coverage(encoded)
-        return self._parts.run(part, len(encoded), self.model.item_cost) | {_COVERAGE: coverage}
-
-    def _catalog_outputs(self, table: Table) -> Arrays:
-        inline = {
-            name: all_missing(f, row_count(table)) for name, f in self.model.spec.item.items() if f.inline
-        }
-        return self._item_outputs(self._network.encoders["item"](table | inline, self._network.vocabularies))
-
-    def _check_terms(self, context: Table, fresh: Table, paired: Table, count: int) -> None:
+    def _count_terms(self, side: CrossSide, table: Table, earlier: float) -> float:
+        """Refuses a request before its cross terms are made."""
         terms = 0.0
-        for cross in self.model.list_crosses:
-            if cross.side != "item" or fresh:
-                table = context | (fresh if cross.side == "item" else paired)
-                lengths = [table[name].lengths.astype(np.float64) for name in cross.features]
-                terms += math.prod(lengths, start=np.ones(1)).sum()
-        if terms > MAX_CROSS_TERMS:
-            reason = (
-                f"{count:,} candidates make {terms:,.0f} cross terms, past the limit of {MAX_CROSS_TERMS:,}"
-            )
+        for cross in self.model.list_crosses[side]:
+            terms += math.prod((table[name].lengths for name in cross.features), start=np.ones(1)).sum()
+        if earlier + terms > MAX_CROSS_TERMS:
+            reason = f"the request makes {earlier + terms:,.0f} cross terms, past the limit of {MAX_CROSS_TERMS:,}"
             raise BadRequest("candidates", f"{reason}; send fewer candidates or shorter lists", "limit")
+        return terms
 
     def cache_filling(self) -> Iterator[None]:
         """Fills the item cache ahead, a little at each step, if the whole catalog fits in it."""
-        if self._cache and self._cache.capacity == self.catalog_items:
-            start, crosses = 0, [cross.features for cross in self.model.list_crosses if cross.side == "item"]
-            for piece in pieces(self._catalog_table, crosses, _FILL_ROWS):
-                self._cache.put(np.arange(start, start + row_count(piece)), self._catalog_outputs(piece))
-                start += row_count(piece)
+        spec, crosses = self.model.spec, [cross.features for cross in self.model.list_crosses["item"]]
+        if spec.item_id and 0 < self.catalog_items <= self._cache.capacity:
+            inline = {name: all_missing(f, self.catalog_items) for name, f in spec.item.items() if f.inline}
+            for piece in pieces(self._catalog_table | inline, crosses, _FILL_ROWS):
+                self._cache.put(piece[spec.item_id].values, self._arrays_of(piece), np.ones(row_count(piece), bool))
                 yield
+
+    def _arrays_of(self, table: Table) -> Arrays:
+        encoder = self._network.encoders["item"]
+        answers = iter(self._network.vocabularies.rows(encoder.queries(table)))
+        encoded = encoder.encode(table, row_count(table) or 1, answers)  # A model may have no item features.
+        return item_arrays(self.model, self._parts, table, encoded, np.zeros(len(encoded), bool))
 
     def replay_probes(self) -> None:
         """Demand the scores that this version gave when it was trained. That also warms it."""
         for probe in self.model.manifest.probes:
-            gap = float(np.abs(self.rank(_as_request(probe.request)).scores - probe.scores).max())
+            gap = float(np.abs(self.rank(as_request(probe.request)).scores - probe.scores).max())
             if not gap <= PROBE_TOLERANCE:
                 raise DamagedStore(
                     f"version {self.version} failed its dry run: a probe's score is off by {gap:.1e}"
@@ -228,21 +219,3 @@ def _best_first(values: Array, top_k: int | None) -> Array:
         order.sort()
         order %= len(values)
     return order[: top_k if top_k is None else min(top_k, len(order))]
-
-
-def _as_request(fields: Mapping[str, Any]) -> ScoreRequest:
-    def plain(value: Any) -> Any:
-        if isinstance(value, np.floating):  # Through its spelling, a float32 0.7 stays 0.7.
-            return float(str(value))
-        if isinstance(value, np.generic):
-            return str(value) if isinstance(value, np.datetime64) else value.item()
-        if hasattr(value, "isoformat"):
-            return value.isoformat()
-        if isinstance(value, Iterable):
-            return dict(value) if isinstance(value, Mapping) else list(value)
-        raise BadRequest(None, f"a value of type {type(value).__name__} cannot be scored")
-
-    try:
-        return msgspec.convert(msgspec.to_builtins(fields, enc_hook=plain), ScoreRequest)
-    except msgspec.ValidationError as error:
-        raise as_bad_request(error) from None

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import pyarrow as pa
 
 from widerank_core.catalog import catalog_features
@@ -88,7 +89,7 @@ def _group_arrays(rankings: list[Joined], spec: Spec, catalog: LoggedCatalog | N
         # What the model used must not be replaced by an extra value of the same name.
         row = from_catalog | {name: value for name, value in logged.items() if name not in spec.features}
         row |= {spec.item_id: item.candidate.id} if spec.item_id else {}
-        rows.append(row | impression.context | (item.candidate.features or {}))
+        rows.append(row | impression.context | (msgspec.json.decode(item.candidate.features) or {}))
     own = {
         "request_id": [impression.request_id for impression, _ in shown],
         "served_at": [impression.time for impression, _ in shown],
