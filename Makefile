@@ -2,30 +2,42 @@
 PYTHON ?= python3
 VENV ?= .venv
 STORE ?= models
-SPEC ?=
-DATA ?=
-ARGS ?=
+LOG_DIR ?= logs
+DAYS_DIR ?= days
+WINDOW ?= 30m
 
 BIN := $(VENV)/bin
 WIDERANK := $(BIN)/widerank
 UV := $(BIN)/uv
-INSTALL := $(UV) pip install --quiet --python $(BIN)/python
+INSTALL := $(UV) pip install --quiet --python $(BIN)/python --constraint requirements.lock
 UV_VERSION := 0.14.0
 
-.PHONY: demo train-export serve test check lock redis-server
+.PHONY: demo train-export serve daily up down test check check-docker lock redis-server chromium
+.PHONY: bench bench-quality bench-train bench-faults bench-loop
 
 demo: $(VENV)/.train
 	$(WIDERANK) demo $(ARGS)
 
 # Without SPEC, this trains on the demo's simulated log.
 train-export: $(VENV)/.train
-	$(if $(SPEC),,$(WIDERANK) simulate demo)
-	$(WIDERANK) train "$(or $(SPEC),demo/shop.yaml)" --store "$(STORE)" $(if $(DATA),--train "$(DATA)") $(ARGS)
+	$(if $(SPEC),,$(WIDERANK) simulate)
+	$(WIDERANK) train "$(or $(SPEC),widerank-demo/shop.yaml)" --store "$(STORE)" $(if $(DATA),--train "$(DATA)") $(ARGS)
 
 serve: $(VENV)/.serve
 	$(WIDERANK) serve --store "$(STORE)" $(ARGS)
 
-test: $(VENV)/.dev redis-server
+daily: $(VENV)/.train
+	$(if $(SPEC),,$(error Name the model's spec: make daily SPEC=spec.yaml))
+	sh scripts/daily $(WIDERANK) "$(SPEC)" "$(STORE)" "$(LOG_DIR)" "$(DAYS_DIR)" "$(WINDOW)" $(ARGS)
+
+up:
+	docker compose up --build --detach $(ARGS)
+	@docker compose exec -T -e ADDRESS="$$(docker compose port service 8000)" service python - < docker/example_request.py
+
+down:
+	docker compose down $(ARGS)
+
+test: $(VENV)/.dev redis-server chromium
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 check: $(VENV)/.dev
@@ -34,8 +46,30 @@ check: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+check-docker: $(VENV)/.dev
+	$(BIN)/hadolint docker/*.Dockerfile
+	docker-compose config --quiet
+
+bench: $(VENV)/.bench redis-server
+	$(BIN)/python -m benchmarks.serving $(ARGS)
+
+bench-quality: $(VENV)/.bench
+	$(BIN)/python -m benchmarks.quality $(ARGS)
+
+bench-train: $(VENV)/.bench
+	$(BIN)/python -m benchmarks.training $(ARGS)
+
+bench-faults: $(VENV)/.bench redis-server
+	$(BIN)/python -m benchmarks.faults
+
+bench-loop: $(VENV)/.bench
+	$(BIN)/python -m benchmarks.loop $(ARGS)
+
 redis-server:
 	@sh scripts/install-program redis-server redis
+
+chromium:
+	@command -v chromium-browser >/dev/null || sh scripts/install-program chromium
 
 lock: $(UV)
 	$(UV) pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
@@ -48,13 +82,17 @@ $(UV):
 	$(BIN)/pip install --quiet --disable-pip-version-check uv==$(UV_VERSION)
 
 $(VENV)/.serve: pyproject.toml requirements.lock | $(UV)
-	$(INSTALL) --constraint requirements.lock --editable .
+	$(INSTALL) --editable .
 	@touch $@
 
 $(VENV)/.train: pyproject.toml requirements.lock | $(UV)
-	$(INSTALL) --constraint requirements.lock --editable ".[train]"
+	$(INSTALL) --editable ".[train]"
 	@touch $@
 
 $(VENV)/.dev: $(VENV)/.train
-	$(INSTALL) --constraint requirements.lock --group dev
+	$(INSTALL) --group dev
+	@touch $@
+
+$(VENV)/.bench: $(VENV)/.dev
+	$(INSTALL) --group bench
 	@touch $@

@@ -13,8 +13,8 @@ _MOST_CONNECTIONS = 500
 
 
 def _message(path, body):
-    head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\nContent-Length: {len(body)}"
-    return head.encode() + b"\r\n\r\n" + body
+    head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
+    return f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body
 
 
 @dataclass
@@ -36,7 +36,9 @@ class Connection:
         started = time.perf_counter()
         self._socket.sendall(message)
         received = bytearray()
-        while (end := received.find(b"\r\n\r\n")) < 0 or len(received) < end + 4 + int(_LENGTH.search(received)[1]):
+        while (end := received.find(b"\r\n\r\n")) < 0 or len(received) < end + 4 + int(
+            _LENGTH.search(received)[1]
+        ):
             if not (chunk := self._socket.recv(2**18)):
                 raise ConnectionError("the server closed the connection")
             received += chunk
@@ -50,7 +52,7 @@ class Connection:
 
 
 def at_fixed_rate(port, path, bodies, rate, seconds):
-    """Requests leave on schedule, whether or not earlier ones are answered, and are timed from when they were due."""
+    """Requests leave on schedule, however slow the answers are, and are timed from when they were due."""
     messages = [_message(path, body) for body in bodies]
 
     async def run():

@@ -18,7 +18,9 @@ WORK = Path(os.environ.get("WIDERANK_BENCH_DIR", ROOT / "build/benchmarks"))
 
 def widerank(*arguments, statuses=(0,), **options):
     """A command's JSON result."""
-    run = subprocess.run([*WIDERANK, *map(str, arguments), "--json"], capture_output=True, text=True, **options)
+    run = subprocess.run(
+        [*WIDERANK, *map(str, arguments), "--json"], capture_output=True, text=True, **options
+    )
     if run.returncode not in statuses:
         raise RuntimeError(run.stderr)
     return json.loads(run.stdout)
@@ -47,6 +49,9 @@ def print_table(title, header, rows):
 
 def print_machine():
     lines = Path("/proc/cpuinfo").read_text().splitlines()
-    cpu = next((line.partition(": ")[2] for line in lines if line.startswith("model name")), platform.machine())
+    cpu = next(
+        (line.partition(": ")[2] for line in lines if line.startswith("model name")), platform.machine()
+    )
     vnni = "with" if any("vnni" in line for line in lines) else "without"
-    print(f"{len(os.sched_getaffinity(0))} CPUs ({cpu}, {vnni} VNNI), {psutil.virtual_memory().total / 1e9:.0f} GB")
+    gigabytes = psutil.virtual_memory().total / 1e9
+    print(f"{len(os.sched_getaffinity(0))} CPUs ({cpu}, {vnni} VNNI), {gigabytes:.0f} GB")

@@ -1,4 +1,4 @@
-"""Simulated logs in the shapes of well-known click logs. Each function gives a table and has a spec beside it."""
+"""Simulated logs in the shapes of well-known click logs. Each has a spec beside it."""
 
 from pathlib import Path
 from typing import Any
@@ -78,10 +78,14 @@ def counts_log(rows: int, seed: int = 0) -> pa.Table:
     random = np.random.default_rng(seed)
     columns: dict[str, Any] = {}
     hidden = random.normal(size=(4, rows))
-    logits = -1.5 + 0.35 * hidden[0] - 0.3 * hidden[1] + 0.25 * hidden[2] * hidden[0] + 0.3 * np.tanh(hidden[3])
+    logits = (
+        -1.5 + 0.35 * hidden[0] - 0.3 * hidden[1] + 0.25 * hidden[2] * hidden[0] + 0.3 * np.tanh(hidden[3])
+    )
     for number in range(1, 14):
         counts = np.exp(number % 5 + 1.3 * hidden[number % 4] + random.normal(size=rows)).astype(np.int64)
-        columns[f"I{number}"] = pa.array(counts - (number == 2), mask=random.random(rows) < 0.1 * (number % 5))
+        columns[f"I{number}"] = pa.array(
+            counts - (number == 2), mask=random.random(rows) < 0.1 * (number % 5)
+        )
     sources = [long_tailed(size, rows, random) for size in (10**6, 10**5, 10**4, 10**4, 1000, 100, 20, 5)]
     for number in range(1, 27):
         source, coarseness = sources[number % 8], 7 ** (number // 8)
@@ -93,20 +97,27 @@ def counts_log(rows: int, seed: int = 0) -> pa.Table:
 
 APPS_SPEC = {
     "label": "click",
-    "context": dict.fromkeys(["user", "daytime", "weekday", "weekend", "place", "weather", "country", "city"], "category"),
+    "context": dict.fromkeys(
+        ["user", "daytime", "weekday", "weekend", "place", "weather", "country", "city"], "category"
+    ),
     "item": {"app": "category", "cost": "category"},
 }
 
 
 def apps_log(rows: int, seed: int = 0) -> pa.Table:
-    """App usage: a third of the rows are a user opening one of their own apps, and the rest are random apps."""
+    """App usage: in a third of the rows a user opens one of their own apps. The rest are random apps."""
     random, users, apps = np.random.default_rng(seed), 950, 4000
     user = (users * random.random(rows) ** 2).astype(np.int64)
     own = long_tailed(apps, (users, 60), np.random.default_rng(1234))
     used = random.random(rows) < 1 / 3
     app = np.where(used, own[user, long_tailed(60, rows, random)], random.integers(apps, size=rows))
     weekday = random.integers(7, size=rows)
-    columns = {"user": user, "daytime": random.integers(7, size=rows), "weekday": weekday, "weekend": weekday // 5}
+    columns = {
+        "user": user,
+        "daytime": random.integers(7, size=rows),
+        "weekday": weekday,
+        "weekend": weekday // 5,
+    }
     columns |= {"place": long_tailed(3, rows, random), "weather": long_tailed(9, rows, random)}
     columns |= {"country": user % 80, "city": user % 240, "app": app, "cost": app % 11 == 0}
     return pa.table(columns | {"click": used})

@@ -81,7 +81,7 @@ class Redis(Process):
         assert self.process.poll() is None, self.log
 
     def tables(self):
-        return {key for key in self.client.keys() if self.client.type(key) == b"hash"}
+        return {key for key in self.client.scan_iter() if self.client.type(key) == b"hash"}
 
 
 class HttpServer(Process):

@@ -90,7 +90,11 @@ class Result:
 def cli(*arguments, status=0):
     """Run a command in this process, and demand its exit status."""
     out, err = io.StringIO(), io.StringIO()
-    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err), pytest.raises(SystemExit) as ending:
+    with (
+        contextlib.redirect_stdout(out),
+        contextlib.redirect_stderr(err),
+        pytest.raises(SystemExit) as ending,
+    ):
         run(list(map(str, arguments)))
     assert (ending.value.code or 0) == status, err.getvalue()
     return Result(status, out.getvalue(), err.getvalue())

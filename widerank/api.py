@@ -28,7 +28,9 @@ def train(
     `spec` is a spec's path, or its content as a dict. `data` replaces its `data.train`, and `overrides` are
     texts such as "model.kind=wide". A mistake in the spec or the data raises WiderankError.
     """
-    loaded = spec_from_mapping(spec, overrides) if isinstance(spec, Mapping) else load_spec(Path(spec), overrides)
+    loaded = (
+        spec_from_mapping(spec, overrides) if isinstance(spec, Mapping) else load_spec(Path(spec), overrides)
+    )
     if paths := tuple(map(_anchored, [data] if isinstance(data, str | Path) else data)):
         loaded = loaded.model_copy(update={"data": loaded.data.model_copy(update={"train": paths})})
     require_train_extra()

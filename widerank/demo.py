@@ -33,11 +33,18 @@ def run_demo(folder: Path, store: Store, rows: int, port: int, once: bool) -> No
     store.check_name(load_spec(spec))
     if store.state().live is None:
         outcome = train(spec, store.root)
-        say(f"Trained version {outcome.version}: held-out AUC {outcome.metrics['auc']:.4f}. Report: {outcome.report}")
+        say(
+            f"Trained version {outcome.version}: held-out AUC {outcome.metrics['auc']:.4f}. Report: "
+            f"{outcome.report}"
+        )
     if store.state().catalog is None:
         replace_catalog(store, folder / "items.csv")
     context = store.bundle(store.live_version()).manifest.example["context"]
-    request = {"context": context, "candidates": [f"i{number}" for number in range(_CANDIDATES)], "top_k": _TOP_K}
+    request = {
+        "context": context,
+        "candidates": [f"i{number}" for number in range(_CANDIDATES)],
+        "top_k": _TOP_K,
+    }
     url = f"http://127.0.0.1:{port}"
     with _service(store, port) as service:
         response = _first_answer(url, request, service)
@@ -54,14 +61,21 @@ def _free(port: int) -> int:
         with socket.create_server(("127.0.0.1", port)) as probe:
             return int(probe.getsockname()[1])
     except OSError:
-        raise WiderankError(f"port {port} is in use; choose another with --port (ARGS='--port N' with make)") from None
+        raise WiderankError(
+            f"port {port} is in use; choose another with --port (ARGS='--port N' with make)"
+        ) from None
 
 
 @contextmanager
 def _service(store: Store, port: int) -> Iterator[subprocess.Popen[bytes]]:
     command = [sys.executable, "-m", "widerank", "serve", "--store", str(store.root), "--port", str(port)]
-    settings_left_out = {name: value for name, value in os.environ.items() if not name.startswith("WIDERANK_")}
-    with tempfile.TemporaryFile() as log, subprocess.Popen(command, env=settings_left_out, stderr=log) as service:
+    settings_left_out = {
+        name: value for name, value in os.environ.items() if not name.startswith("WIDERANK_")
+    }
+    with (
+        tempfile.TemporaryFile() as log,
+        subprocess.Popen(command, env=settings_left_out, stderr=log) as service,
+    ):
         try:
             yield service
         except WiderankError:
@@ -76,7 +90,10 @@ def _first_answer(url: str, request: dict[str, Any], service: subprocess.Popen[b
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     deadline = time.monotonic() + _START_SECONDS
     while service.poll() is None and time.monotonic() < deadline:
-        with suppress(OSError), direct.open(f"{url}/score", json.dumps(request).encode(), _START_SECONDS) as answer:
+        with (
+            suppress(OSError),
+            direct.open(f"{url}/score", json.dumps(request).encode(), _START_SECONDS) as answer,
+        ):
             return json.load(answer)
         time.sleep(0.1)
     raise WiderankError("the demo's service did not start; its log is above")

@@ -80,7 +80,9 @@ def _write_version(spec: Spec, trained: Trained, folder: Path) -> Bundle:
     exporter = Exporter(folder, plan.layout, prepared.tables, trained.weights)
     network = exporter.float32(trained.parity_rows, trained.parity_logits)
     if spec.export.precision == "int8":
-        network = exporter.int8(network, prepared.sample, lambda n: Judged(n.logits, by_position).loss(held_out))
+        network = exporter.int8(
+            network, prepared.sample, lambda n: Judged(n.logits, by_position).loss(held_out)
+        )
     model = Judged(network.logits, by_position)
     logits = model.logits(held_out)
     evidence = Evidence.of(held_out)

@@ -37,7 +37,9 @@ def make_live(store: Store, version: int, history: tuple[int, ...]) -> None:
     if experiment and experiment.version == version and version != state.live:
         say(f"Experiment {experiment.number} ends, as its version now serves everyone")
         experiment = None
-    store.update(history=(*(earlier for earlier in history if earlier != version), version), experiment=experiment)
+    store.update(
+        history=(*(earlier for earlier in history if earlier != version), version), experiment=experiment
+    )
 
 
 def promote(store: Store, version: int) -> None:
@@ -59,7 +61,11 @@ def describe_versions(store: Store) -> list[dict[str, Any]]:
     state, described = store.state(), []
     for version in store.versions():
         entry: dict[str, Any] = {"version": version, "live": version == state.live}
-        roles = {"live": state.history[-1:], "on trial": state.serving[1:], "rollback target": state.history[-2:-1]}
+        roles = {
+            "live": state.history[-1:],
+            "on trial": state.serving[1:],
+            "rollback target": state.history[-2:-1],
+        }
         entry["status"] = ", ".join(role for role, holders in roles.items() if version in holders)
         try:
             manifest = store.bundle(version).manifest
@@ -76,7 +82,9 @@ def prune(store: Store, keep: int) -> list[int]:
     with store.locked():
         state, versions = store.state(), store.versions()
         spared = {*versions[::-1][:keep], *state.serving, *state.history[-2:]}
-        removed = [v for v in versions if v not in spared and remove_unless_held(store.root / str(v), MANIFEST)]
+        removed = [
+            v for v in versions if v not in spared and remove_unless_held(store.root / str(v), MANIFEST)
+        ]
         if removed:
             store.update(history=tuple(version for version in state.history if version not in removed))
         _remove_old_catalogs(store)
@@ -117,11 +125,17 @@ def start_experiment(store: Store, version: int, share: float, by: str) -> Exper
     with store.locked():
         live, state = store.live_version(), store.state()
         if state.experiment:
-            raise WiderankError(f"experiment {state.experiment.number} is running; run `widerank experiment stop`")
+            raise WiderankError(
+                f"experiment {state.experiment.number} is running; run `widerank experiment stop`"
+            )
         specs = [store.bundle(number).manifest.spec for number in (live, version)]
-        units = [name for spec in specs for name, feature in spec.context.items() if feature.type == "category"]
+        units = [
+            name for spec in specs for name, feature in spec.context.items() if feature.type == "category"
+        ]
         if by not in units:
-            raise WiderankError(f"--by {shown(by)} is no context feature of type category.{suggestion(by, units)}")
+            raise WiderankError(
+                f"--by {shown(by)} is no context feature of type category.{suggestion(by, units)}"
+            )
         dry_run(store, version, store.catalog(state))
         experiment = Experiment(number=state.last_experiment + 1, version=version, share=share, by=by)
         store.update(experiment=experiment, last_experiment=experiment.number)

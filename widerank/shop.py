@@ -65,12 +65,16 @@ class Shop:
         self._category, self._brand = random.integers(8, size=items), random.integers(_BRANDS, size=items)
         self._price = np.round(np.exp(random.normal(3.3, 0.8, items)), 2)
         self._tags = random.random((items, len(_TAGS))) < 0.25
-        self._style = random.normal(size=(8, _TASTES))[self._category] + random.normal(0, 0.3, (items, _TASTES))
+        self._style = random.normal(size=(8, _TASTES))[self._category] + random.normal(
+            0, 0.3, (items, _TASTES)
+        )
         self._appeal = random.normal(0, 0.4, items) + self._tags @ random.normal(0, 0.2, len(_TAGS))
 
         self._country = random.choice(8, users, p=np.arange(8, 0, -1) / 36)
         self._device, self._age = random.choice(3, users, p=[0.6, 0.3, 0.1]), random.integers(18, 76, users)
-        self._taste = 0.6 * random.normal(size=(8, _TASTES))[self._country] + random.normal(0, 0.6, (users, _TASTES))
+        self._taste = 0.6 * random.normal(size=(8, _TASTES))[self._country] + random.normal(
+            0, 0.6, (users, _TASTES)
+        )
         self._taste[:, 0] += (self._age - 46) / 20
         self._keenness = random.normal(0, 0.3, users) - 0.2 * self._device
         self._history = np.array([self._owned(user, history, random) for user in range(users)])
@@ -94,7 +98,12 @@ class Shop:
         """Of a click, for an item that is shown first."""
         taste, turn = self._taste[users], _DRIFT_PER_DAY * day
         taste = np.cos(turn) * taste + np.sin(turn) * np.roll(taste, 1, axis=1)
-        logits = self._level + self._keenness[users] + self._appeal[items] + 0.45 * (taste * self._style[items]).sum(1)
+        logits = (
+            self._level
+            + self._keenness[users]
+            + self._appeal[items]
+            + 0.45 * (taste * self._style[items]).sum(1)
+        )
         logits -= (np.log(self._price[items]) - 3.3) * (76 - self._age[users]) / 80
         logits += self._local_brand[self._country[users], self._brand[items]]
         logits += 2.5 * (self.accessory[self._history[users]] == items[:, None]).any(axis=1)
@@ -137,8 +146,13 @@ class Shop:
         users, items = self._shown(rows, day, random)
         times = _FIRST_DAY + 86_400 * (day + np.sort(random.random(rows)))
         truth = self.probabilities(users, items, day)
-        outcome = {"clicked": (random.random(rows) < truth).astype(np.int8), "true_probability": truth.round(6)}
-        return pa.table({"timestamp": times.astype(np.int64)} | self.contexts(users) | self.item_features(items) | outcome)
+        outcome = {
+            "clicked": (random.random(rows) < truth).astype(np.int8),
+            "true_probability": truth.round(6),
+        }
+        return pa.table(
+            {"timestamp": times.astype(np.int64)} | self.contexts(users) | self.item_features(items) | outcome
+        )
 
 
 def save_csv(path: Path, table: pa.Table) -> None:

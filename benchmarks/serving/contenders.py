@@ -60,8 +60,12 @@ def contenders(size, precision, requests):
             "Widerank, by id": Contender(ours, "/score", requests.by_id),
             "Widerank, inline": Contender(ours, "/score", requests.inline),
             "Widerank, inline, all new": Contender(ours, "/score", requests.changing),
-            "Textbook": Contender(stack.enter_context(_textbook(bundle, graph, redis)), "/score", requests.inline),
-            "MLServer": Contender(stack.enter_context(_mlserver(graph)), "/v2/models/flat/infer", _encoded(bundle, requests)),
+            "Textbook": Contender(
+                stack.enter_context(_textbook(bundle, graph, redis)), "/score", requests.inline
+            ),
+            "MLServer": Contender(
+                stack.enter_context(_mlserver(graph)), "/v2/models/flat/infer", _encoded(bundle, requests)
+            ),
         }
 
 
@@ -71,10 +75,20 @@ def _textbook(bundle, graph, redis):
         column = log[field.feature].combine_chunks()
         values = (column.flatten() if field.is_list else column).unique().to_pylist()
         places = find(bundle.vocabulary(field.table), category_keys(values)).tolist()
-        rows = {value: place + FIRST_VALUE_ROW for value, place in zip(values, places, strict=True) if place >= 0}
+        rows = {
+            value: place + FIRST_VALUE_ROW for value, place in zip(values, places, strict=True) if place >= 0
+        }
         redis.client.hset(f"textbook:{field.feature}", mapping=rows)
     port = free_port()
-    command = [sys.executable, "-m", "uvicorn", "--factory", "benchmarks.serving.textbook:create_app", "--port", port]
+    command = [
+        sys.executable,
+        "-m",
+        "uvicorn",
+        "--factory",
+        "benchmarks.serving.textbook:create_app",
+        "--port",
+        port,
+    ]
     env = {"VERSION_FOLDER": str(bundle.folder), "FLAT_GRAPH": str(graph), "REDIS_URL": redis.url}
     return HttpServer([*command, "--no-access-log"], port, "/healthz", env=env, cpus=SERVER_CPU, cwd=ROOT)
 
@@ -84,30 +98,54 @@ def _mlserver(graph):
     environment, folder, port = WORK / "mlserver-environment", WORK / "mlserver", free_port()
     if not (environment / "bin/mlserver").exists():
         uv = Path(sys.executable).with_name("uv")
-        subprocess.run([uv, "venv", "--quiet", "--clear", "--python", sys.executable, environment], check=True)
+        subprocess.run(
+            [uv, "venv", "--quiet", "--clear", "--python", sys.executable, environment], check=True
+        )
         packages = [MLSERVER, f"onnxruntime=={version('onnxruntime')}", "httptools"]
-        subprocess.run([uv, "pip", "install", "--quiet", "--python", environment / "bin/python", *packages], check=True)
+        subprocess.run(
+            [uv, "pip", "install", "--quiet", "--python", environment / "bin/python", *packages], check=True
+        )
     folder.mkdir(exist_ok=True)
     shutil.copy(Path(__file__).with_name("mlserver_runtime.py"), folder)
     settings = {"host": "127.0.0.1", "http_port": port, "grpc_port": free_port(), "metrics_endpoint": None}
-    (folder / "settings.json").write_text(json.dumps(settings | {"parallel_workers": 0, "debug": False, "gzip_enabled": False}))
-    model = {"name": "flat", "implementation": "mlserver_runtime.FlatModel", "parameters": {"uri": str(graph)}}
+    (folder / "settings.json").write_text(
+        json.dumps(settings | {"parallel_workers": 0, "debug": False, "gzip_enabled": False})
+    )
+    model = {
+        "name": "flat",
+        "implementation": "mlserver_runtime.FlatModel",
+        "parameters": {"uri": str(graph)},
+    }
     (folder / "model-settings.json").write_text(json.dumps(model))
     command = [environment / "bin/mlserver", "start", folder]
-    return HttpServer(command, port, "/v2/models/flat/ready", env={"ORT_DISABLE_TELEMETRY": "1"}, cpus=SERVER_CPU, cwd=folder)
+    return HttpServer(
+        command,
+        port,
+        "/v2/models/flat/ready",
+        env={"ORT_DISABLE_TELEMETRY": "1"},
+        cpus=SERVER_CPU,
+        cwd=folder,
+    )
 
 
 def _encoded(bundle, requests):
     """MLServer is given ids that are already encoded. That work is the client's, and is not timed."""
     spec, encoder = bundle.manifest.spec, Encoder(bundle.manifest.layout)
     vocabularies = ArrayVocabularies(bundle.vocabulary_tables())
-    catalog = {name: parse(feature, [row[name] for row in requests.items]) for name, feature in spec.item.items()}
+    catalog = {
+        name: parse(feature, [row[name] for row in requests.items]) for name, feature in spec.item.items()
+    }
 
     def body(context, items):
         shared = {name: parse(feature, [context[name]]) for name, feature in spec.context.items()}
         inputs = flat_inputs(encoder(take_rows(shared, items * 0) | take_rows(catalog, items), vocabularies))
         tensors = [
-            {"name": name, "shape": a.shape, "datatype": "FP32" if name == "quantiles" else "INT64", "data": a.ravel().tolist()}
+            {
+                "name": name,
+                "shape": a.shape,
+                "datatype": "FP32" if name == "quantiles" else "INT64",
+                "data": a.ravel().tolist(),
+            }
             for name, a in inputs.items()
         ]
         return msgspec.json.encode({"inputs": tensors})

@@ -11,7 +11,9 @@ from widerank_export.builder import Builder
 def _read(path):
     graph = onnx.load(path).graph
     arrays = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
-    return arrays, [[arrays[name] for name in node.input[1:]] for node in graph.node if node.op_type == "Gemm"]
+    return arrays, [
+        [arrays[name] for name in node.input[1:]] for node in graph.node if node.op_type == "Gemm"
+    ]
 
 
 def write_flat_graph(bundle, path):
@@ -28,7 +30,9 @@ def write_flat_graph(bundle, path):
     ids = [graph.input(name, np.int64, None, None) for name in ("rows", "list0", "list1", "crosses")]
     singles, *lists = (graph.op("Gather", graph.table("embeddings"), name) for name in ids[:3])
     means = [graph.op("ReduceMean", values, [1], keepdims=0) for values in lists]
-    values = graph.side_by_side([graph.op("Flatten", singles), *means, graph.input("quantiles", np.float32, None, None)])
+    values = graph.side_by_side(
+        [graph.op("Flatten", singles), *means, graph.input("quantiles", np.float32, None, None)]
+    )
     for weights in [(kernel, bias), *upper[:-1]]:
         values = graph.op("Relu", graph.op("Gemm", values, *weights))
     deep = graph.op("Gemm", values, upper[-1][0][:, :1], upper[-1][1][:1] + np.float32(bundle.manifest.bias))
@@ -42,4 +46,8 @@ def flat_inputs(encoded):
         return column.values.reshape(len(encoded), -1)
 
     lists = {f"list{number}": matrix(column) for number, column in enumerate(encoded.lists)}
-    return {"rows": encoded.rows, "quantiles": encoded.quantiles, "crosses": np.hstack(list(map(matrix, encoded.crosses)))} | lists
+    return {
+        "rows": encoded.rows,
+        "quantiles": encoded.quantiles,
+        "crosses": np.hstack(list(map(matrix, encoded.crosses))),
+    } | lists

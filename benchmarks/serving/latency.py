@@ -29,7 +29,11 @@ def check_scores(running, requests, precision):
         for name, contender in running.items():
             with Connection(contender.server.port, contender.path) as connection:
                 scores[name] = contender.scores(connection.post(contender.body(context, items)), items)
-        for pair in (("Widerank, by id", "Widerank, inline"), ("Textbook", "MLServer"), ("Widerank, by id", "Textbook")):
+        for pair in (
+            ("Widerank, by id", "Widerank, inline"),
+            ("Textbook", "MLServer"),
+            ("Widerank, by id", "Textbook"),
+        ):
             gaps[pair] = max(gaps[pair], np.abs(scores[pair[0]] - scores[pair[1]]).max())
     for (pair, gap), limit in zip(gaps.items(), (1e-5, 1e-5, _TOLERANCES[precision]), strict=True):
         print(f"Largest difference in score, {' and '.join(pair)}: {gap:.1e}")
@@ -66,7 +70,9 @@ def most_within_budget(p99s):
 def rate_within_budget(contender, requests, p50):
     bodies = [contender.body(*requests.draw(_RATE_CANDIDATES)) for _ in range(300)]
     for load in (0.95, 0.8, 0.65, 0.5, 0.35, 0.2) if p50 < BUDGET_MS else ():
-        answers = at_fixed_rate(contender.server.port, contender.path, bodies, load * 1000 / p50, _RATE_SECONDS)
+        answers = at_fixed_rate(
+            contender.server.port, contender.path, bodies, load * 1000 / p50, _RATE_SECONDS
+        )
         if np.percentile([a.milliseconds if a.status == 200 else 1e9 for a in answers], 99) <= BUDGET_MS:
             return f"{load * 1000 / p50:,.0f}"
     return "0"
@@ -75,7 +81,9 @@ def rate_within_budget(contender, requests, p50):
 def stage_times(contender, requests, count):
     def totals():
         time.sleep(0.3)
-        return np.array([contender.server.metric("widerank_stage_seconds_sum", stage=stage) for stage in STAGES])
+        return np.array(
+            [contender.server.metric("widerank_stage_seconds_sum", stage=stage) for stage in STAGES]
+        )
 
     before = totals()
     with Connection(contender.server.port) as connection:
@@ -97,16 +105,31 @@ def compare(size, precision, target_count, requests):
         check_scores(running, requests, precision)
         in_turns(running, requests, 1000)  # Warms every cache.
         measured = {count: in_turns(running, requests, count) for count in COUNTS}
-        rows = [[f"{count:,}", *(f"{p50:.2f} / {p99:.2f}" for p50, p99 in of.values())] for count, of in measured.items()]
-        rows.append(["Most within 10 ms at p99", *(most_within_budget([measured[c][n][1] for c in COUNTS]) for n in running)])
-        rates = (rate_within_budget(c, requests, measured[_RATE_CANDIDATES][n][0]) for n, c in running.items())
+        rows = [
+            [f"{count:,}", *(f"{p50:.2f} / {p99:.2f}" for p50, p99 in of.values())]
+            for count, of in measured.items()
+        ]
+        rows.append(
+            [
+                "Most within 10 ms at p99",
+                *(most_within_budget([measured[c][n][1] for c in COUNTS]) for n in running),
+            ]
+        )
+        rates = (
+            rate_within_budget(c, requests, measured[_RATE_CANDIDATES][n][0]) for n, c in running.items()
+        )
         rows.append([f"Requests/s of {_RATE_CANDIDATES}, p99 within 10 ms", *rates])
         rows.append(["Worker's memory, MB", *(memory(contender.server) for contender in running.values())])
         print_table(f"{title}: p50 / p99 in ms", ["Candidates", *running], rows)
 
         p50s, ours = {name: pair[0] for name, pair in measured[target_count].items()}, list(running)[:3]
-        rows = [[name, *(f"{p50s[other] / p50s[name]:.1f}x" for other in ("Textbook", "MLServer"))] for name in ours]
-        print_table(f"{title}: speed-up at {target_count:,} candidates", ["p50", "Textbook", "MLServer"], rows)
+        rows = [
+            [name, *(f"{p50s[other] / p50s[name]:.1f}x" for other in ("Textbook", "MLServer"))]
+            for name in ours
+        ]
+        print_table(
+            f"{title}: speed-up at {target_count:,} candidates", ["p50", "Textbook", "MLServer"], rows
+        )
         rows = [[name, *stage_times(running[name], requests, target_count)] for name in ours]
         print_table(f"{title}: mean ms per stage at {target_count:,} candidates", ["", *STAGES], rows)
     return title, measured
@@ -114,9 +137,20 @@ def compare(size, precision, target_count, requests):
 
 def draw(results):
     figure = Figure(figsize=(9, 3.6), layout="constrained")
-    for axes, (title, measured) in zip(figure.subplots(1, len(results), sharey=True, squeeze=False)[0], results, strict=True):
-        for name, colour in zip(measured[COUNTS[0]], ("#1746b0", "#3f86e8", "#9cc3f7", "#d0543a", "#8a93a3"), strict=True):
-            axes.loglog(COUNTS, [measured[count][name][0] for count in COUNTS], "o-", color=colour, label=name, markersize=4)
+    for axes, (title, measured) in zip(
+        figure.subplots(1, len(results), sharey=True, squeeze=False)[0], results, strict=True
+    ):
+        for name, colour in zip(
+            measured[COUNTS[0]], ("#1746b0", "#3f86e8", "#9cc3f7", "#d0543a", "#8a93a3"), strict=True
+        ):
+            axes.loglog(
+                COUNTS,
+                [measured[count][name][0] for count in COUNTS],
+                "o-",
+                color=colour,
+                label=name,
+                markersize=4,
+            )
         axes.axhline(BUDGET_MS, color="black", linestyle=":", linewidth=1)
         axes.set(title=title, xlabel="Candidates")
         axes.set_xticks([100, 200, 500, 1000, 2000, 5000], ["100", "200", "500", "1,000", "2,000", "5,000"])

@@ -32,10 +32,15 @@ def catalog(requests):
     for name, store, items in (("50,000 items", small, 50_000), ("1,000,000 items", large, _MILLION)):
         with Redis(cpus=OTHER_CPUS) as redis:
             started = time.perf_counter()
-            with Service(store, "--redis-url", redis.url, cpus=SERVER_CPU) as service, Connection(service.port) as link:
+            with (
+                Service(store, "--redis-url", redis.url, cpus=SERVER_CPU) as service,
+                Connection(service.port) as link,
+            ):
                 row = [name, f"{time.perf_counter() - started:.1f}"]
                 row.append(_percentiles(link, [requests.by_id(*requests.draw(500)) for _ in range(20)]))
-                spread = (requests.by_id(requests.draw(1)[0], random.integers(items, size=500)) for _ in range(1000))
+                spread = (
+                    requests.by_id(requests.draw(1)[0], random.integers(items, size=500)) for _ in range(1000)
+                )
                 rows.append([*row, _percentiles(link, spread), f"{megabytes(service.workers()[0]):.0f}"])
     header = ["Catalog", "Start, s", "First 20 requests", "Ids spread evenly", "Worker's memory, MB"]
     print_table("Cold caches at paper size, int8, 500 by id: p50 / p99 in ms", header, rows)
@@ -44,15 +49,27 @@ def catalog(requests):
 def vocabulary(_):
     store, users, random = WORK / "five-million", np.arange(5_560_000), np.random.default_rng(0)
     if not store.exists():
-        pq.write_table(pa.table({"user": users, "click": random.random(len(users)) < 0.1}), WORK / "users.parquet")
+        pq.write_table(
+            pa.table({"user": users, "click": random.random(len(users)) < 0.1}), WORK / "users.parquet"
+        )
         training = SPEC["training"] | {"min_count": 1, "max_vocabulary": 5 * _MILLION, "batch_size": 16_384}
-        spec = {"label": "click", "context": {"user": "categories"}, "model": {"kind": "wide"}, "training": training}
+        spec = {
+            "label": "click",
+            "context": {"user": "categories"},
+            "model": {"kind": "wide"},
+            "training": training,
+        }
         train(store, spec, WORK / "users.parquet")
 
     def body(count, highest):
-        return json.dumps({"context": {"user": random.integers(highest, size=count).tolist()}, "candidates": [1]}).encode()
+        return json.dumps(
+            {"context": {"user": random.integers(highest, size=count).tolist()}, "candidates": [1]}
+        ).encode()
 
-    with Redis(cpus=OTHER_CPUS) as redis, Service(store, "--redis-url", redis.url, cpus=SERVER_CPU) as service:
+    with (
+        Redis(cpus=OTHER_CPUS) as redis,
+        Service(store, "--redis-url", redis.url, cpus=SERVER_CPU) as service,
+    ):
         (worker,), link = service.workers(), Connection(service.port)
         before = service.metric("widerank_redis_round_trips_total")
         latency = _percentiles(link, [body(1, len(users)) for _ in range(1000)])

@@ -31,7 +31,9 @@ def create_app():
     crossed = layout.joined_by(layout.crosses)
 
     def model_of(side):
-        return create_model(side, **{n: (_TYPES[f.type], ...) for n, f in getattr(spec, side).items() if n != spec.item_id})
+        return create_model(
+            side, **{n: (_TYPES[f.type], ...) for n, f in getattr(spec, side).items() if n != spec.item_id}
+        )
 
     class Candidate(BaseModel):
         id: str
@@ -61,7 +63,10 @@ def create_app():
         for field in layout.lists:
             values[field.feature] = [value for of_row in values[field.feature] for value in of_row]
 
-        asked, pipeline = {f.feature: list(set(values[f.feature])) for f in layout.vocabularies}, database.pipeline(False)
+        asked, pipeline = (
+            {f.feature: list(set(values[f.feature])) for f in layout.vocabularies},
+            database.pipeline(False),
+        )
         for name, distinct in asked.items():
             pipeline.hmget(f"textbook:{name}", distinct)
         known = {
@@ -82,11 +87,20 @@ def create_app():
         keys["history"].offsets = np.array([0, len(values["history"])])
         keys = keys_for_crosses(crossed, keys)
         inputs = {
-            "rows": np.hstack([for_each_candidate(rows[f.offset] + f.offset, f.side) for f in layout.singles]),
-            "quantiles": np.hstack([for_each_candidate(f.quantiles[rows[f.offset]], f.side) for f in layout.numbers]),
-            "crosses": np.hstack([cross_rows(cross, keys).values.reshape(count, -1) for cross in layout.crosses]),
+            "rows": np.hstack(
+                [for_each_candidate(rows[f.offset] + f.offset, f.side) for f in layout.singles]
+            ),
+            "quantiles": np.hstack(
+                [for_each_candidate(f.quantiles[rows[f.offset]], f.side) for f in layout.numbers]
+            ),
+            "crosses": np.hstack(
+                [cross_rows(cross, keys).values.reshape(count, -1) for cross in layout.crosses]
+            ),
         }
-        inputs |= {f"list{n}": for_each_candidate(rows[f.offset] + f.offset, f.side) for n, f in enumerate(layout.lists)}
+        inputs |= {
+            f"list{n}": for_each_candidate(rows[f.offset] + f.offset, f.side)
+            for n, f in enumerate(layout.lists)
+        }
         scores = session.run(None, inputs)[0][:, 0].tolist()
         ranked = sorted(zip(values[spec.item_id], scores, strict=True), key=lambda pair: -pair[1])
         return Response(scores=[Scored(id=item, score=score) for item, score in ranked])

@@ -24,8 +24,10 @@ _ITEM = {f"a{number}": (12, 200, 3000)[number % 3] for number in range(9)}
 SPEC = {
     "label": "click",
     "item_id": "item_id",
-    "context": dict.fromkeys(["user_id", *_CONTEXT], "category") | {"history": "categories", "age": "number", "visits": "number"},
-    "item": dict.fromkeys(["item_id", *_ITEM], "category") | {"tags": "categories", "price": "number", "rating": "number"},
+    "context": dict.fromkeys(["user_id", *_CONTEXT], "category")
+    | {"history": "categories", "age": "number", "visits": "number"},
+    "item": dict.fromkeys(["item_id", *_ITEM], "category")
+    | {"tags": "categories", "price": "number", "rating": "number"},
     "crosses": [["history", "item_id"], ["c1", "a1"]],
     "training": {
         "epochs": 1,
@@ -49,14 +51,20 @@ def item_rows(items):
     def attribute(name, values):
         return (values * uniform(items.astype(np.uint64), name) ** 2).astype(int)
 
-    columns = {"item_id": _named("i", items)} | {name: _named("v", attribute(name, size)) for name, size in _ITEM.items()}
-    columns["tags"] = _lists("t", np.stack([attribute(f"tag {n}", 100) + 100 * n for n in range(TAGS)], axis=1))
+    columns = {"item_id": _named("i", items)} | {
+        name: _named("v", attribute(name, size)) for name, size in _ITEM.items()
+    }
+    columns["tags"] = _lists(
+        "t", np.stack([attribute(f"tag {n}", 100) + 100 * n for n in range(TAGS)], axis=1)
+    )
     return columns | {"price": attribute("price", 20_000) / 100, "rating": attribute("rating", 50) / 10}
 
 
 def context_rows(count, random):
     users = long_tailed(USERS, count, random) + USERS * (random.random(count) < UNSEEN_SHARE)
-    columns = {"user_id": _named("u", users)} | {n: _named("v", long_tailed(s, count, random)) for n, s in _CONTEXT.items()}
+    columns = {"user_id": _named("u", users)} | {
+        n: _named("v", long_tailed(s, count, random)) for n, s in _CONTEXT.items()
+    }
     columns["history"] = _lists("i", long_tailed(ITEMS, (count, HISTORY), random))
     return columns | {"age": 18 + users % 60, "visits": long_tailed(500, count, random)}, users
 
@@ -69,8 +77,15 @@ def trained_store(size, precision):
         WORK.mkdir(parents=True, exist_ok=True)
         random, rows = np.random.default_rng(0), 100_000
         (contexts, users), items = context_rows(rows, random), long_tailed(ITEMS, rows, random)
-        logits = -1.5 + 0.5 * effect(users, "user") + 0.7 * effect(items, "item") + 0.5 * effect(users % 60, "a") * effect(items, "b")
-        pq.write_table(pa.table(contexts | item_rows(items) | {"click": random.random(rows) < sigmoid(logits)}), log)
+        logits = (
+            -1.5
+            + 0.5 * effect(users, "user")
+            + 0.7 * effect(items, "item")
+            + 0.5 * effect(users % 60, "a") * effect(items, "b")
+        )
+        pq.write_table(
+            pa.table(contexts | item_rows(items) | {"click": random.random(rows) < sigmoid(logits)}), log
+        )
         pq.write_table(pa.table(item_rows(np.arange(ITEMS))), catalog)
         train(store, SPEC | {"model": SIZES[size], "export": {"precision": precision}}, log)
         widerank("items", catalog, "--store", store)
@@ -78,21 +93,28 @@ def trained_store(size, precision):
 
 
 class Requests:
-    """Each request is new: a long-tailed user, and distinct long-tailed items, many of them unseen in training."""
+    """Each request has a long-tailed user, and distinct long-tailed items, many unseen in training."""
 
     def __init__(self, seed=1):
         self._random = np.random.default_rng(seed)
         self._contexts = pa.table(context_rows(20_000, self._random)[0])
         self.items = pa.table(item_rows(np.arange(ITEMS))).to_pylist()
-        candidates = [{"id": row["item_id"], "features": {k: v for k, v in row.items() if k != "item_id"}} for row in self.items]
+        candidates = [
+            {"id": row["item_id"], "features": {k: v for k, v in row.items() if k != "item_id"}}
+            for row in self.items
+        ]
         self._inline = [msgspec.Raw(msgspec.json.encode(candidate)) for candidate in candidates]
 
     def draw(self, count):
-        items = np.array(list(dict.fromkeys(long_tailed(ITEMS, 4 * count + 20, self._random).tolist()))[:count])
+        items = np.array(
+            list(dict.fromkeys(long_tailed(ITEMS, 4 * count + 20, self._random).tolist()))[:count]
+        )
         return self._contexts.slice(self._random.integers(len(self._contexts)), 1).to_pylist()[0], items
 
     def by_id(self, context, items, **fields):
-        return msgspec.json.encode({"context": context, "candidates": [f"i{item}" for item in items.tolist()]} | fields)
+        return msgspec.json.encode(
+            {"context": context, "candidates": [f"i{item}" for item in items.tolist()]} | fields
+        )
 
     def changing(self, context, items):
         """Inline, with a price that no request has had before, so that no cache can help."""
@@ -100,4 +122,6 @@ class Requests:
         return re.sub(rb'"price":[0-9.]+,"rating"', price, self.inline(context, items))
 
     def inline(self, context, items):
-        return msgspec.json.encode({"context": context, "candidates": [self._inline[item] for item in items.tolist()]})
+        return msgspec.json.encode(
+            {"context": context, "candidates": [self._inline[item] for item in items.tolist()]}
+        )

@@ -76,7 +76,7 @@ class Encoder:
         return self.encode(table, row_count(table), iter(vocabularies.rows(self.queries(table))))
 
     def coverage(self, encoded: Encoded) -> Array:
-        """[n, features]: MISSING_ROW, UNKNOWN_ROW (for a list, if any value is unknown) or FIRST_VALUE_ROW."""
+        """[n, features]: MISSING_ROW, UNKNOWN_ROW (for a list, if any value is) or FIRST_VALUE_ROW."""
         columns = [(encoded.rows - self._offsets)[:, self._main_singles]]
         for field, column in zip(self.layout.lists, encoded.lists, strict=True):
             columns.append(np.minimum.reduceat(column.values, column.starts)[:, None] - field.offset)

@@ -33,7 +33,8 @@ class Candidate(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True, 
     """An item to score. Features sent here override the catalog's."""
 
     id: ItemId
-    features: msgspec.Raw = NO_FEATURES  # An object, which is only decoded if the item is not cached.
+    # An object, which is only decoded if the item is not cached.
+    features: msgspec.Raw = msgspec.field(default_factory=lambda: NO_FEATURES)
     bid: Annotated[float, msgspec.Meta(ge=0)] | None = None
     extra: dict[str, Any] | None = None
 

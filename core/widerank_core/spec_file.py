@@ -47,7 +47,9 @@ def for_other_files(spec: Spec, overrides: Sequence[str]) -> Spec:
     changed = spec_from_mapping(spec.model_dump(mode="json"), overrides) if overrides else spec
 
     def fixed(of: Spec) -> object:
-        features = {name: feature.model_dump(exclude={"separator", "format"}) for name, feature in of.features.items()}
+        features = {
+            name: feature.model_dump(exclude={"separator", "format"}) for name, feature in of.features.items()
+        }
         return features, of.item_id, of.crosses, of.model, of.training, of.export
 
     if fixed(changed) != fixed(spec):
@@ -58,7 +60,9 @@ def for_other_files(spec: Spec, overrides: Sequence[str]) -> Spec:
     return changed
 
 
-def validated(document: dict[str, Any], overrides: Sequence[str], source: str, lines: dict[Keys, int]) -> Spec:
+def validated(
+    document: dict[str, Any], overrides: Sequence[str], source: str, lines: dict[Keys, int]
+) -> Spec:
     overridden = {apply_override(override, document): override for override in overrides}
     try:
         return Spec.model_validate(document)

@@ -44,7 +44,7 @@ def first_layer(layout: Layout, weights: Weights, side: Side) -> tuple[Array, Ar
 
 
 def output_layer(graph: Builder, values: str, kernel: Array, bias: Array) -> str:
-    """With one column, onnxruntime rounds a row by its place in the batch, and equal candidates would not tie."""
+    """With one column, onnxruntime rounds a row by its place, and equal candidates would not tie."""
     twice = graph.op("Gemm", values, kernel.repeat(2, axis=1), bias.repeat(2))
     return graph.op("Gather", graph.op("Transpose", twice), 0)
 

@@ -94,7 +94,9 @@ class Metrics:
         self._requests.labels(path, status).inc()
 
     def observe(self, model: Model, ranking: Ranking, stages: dict[str, float]) -> None:
-        self._unsummed.append(_Observed(model, ranking.scores, ranking.cached_items, ranking.coverage, stages))
+        self._unsummed.append(
+            _Observed(model, ranking.scores, ranking.cached_items, ranking.coverage, stages)
+        )
 
     def flush(self) -> None:
         with self._lock:
@@ -110,7 +112,9 @@ class Metrics:
             count = len(request.scores)
             self._seconds.observe(sum(request.stages.values()))
             self._candidates.observe(count)
-            for score in request.scores[count // (2 * _SCORES_SAMPLED) :: count // _SCORES_SAMPLED + 1].tolist():
+            for score in request.scores[
+                count // (2 * _SCORES_SAMPLED) :: count // _SCORES_SAMPLED + 1
+            ].tolist():
                 self._scores.observe(score)
         for stage in {stage for request in observed for stage in request.stages}:
             histogram = self._stages.labels(stage)

@@ -94,7 +94,9 @@ class RedisTables:
             return None
         try:
             self.round_trips += 1
-            answers: list[list[bytes]] = self._ask([("HMGET", PREFIX + table, *buckets) for table, buckets in wanted])
+            answers: list[list[bytes]] = self._ask(
+                [("HMGET", PREFIX + table, *buckets) for table, buckets in wanted]
+            )
         except _FAILURES as error:
             self._failed(_described(error))
             return None
@@ -107,7 +109,9 @@ class RedisTables:
         """On a connection of its own: a client's pool and pipeline would cost more than the round trip."""
         with self._asking:
             try:
-                self._quick.send_packed_command([b"".join(map(hiredis.pack_command, commands))], check_health=False)
+                self._quick.send_packed_command(
+                    [b"".join(map(hiredis.pack_command, commands))], check_health=False
+                )
                 return [self._quick.read_response() for _ in commands]
             except BaseException:
                 self._quick.disconnect()  # Answers that are still to come must not reach the next request.
@@ -202,7 +206,10 @@ class RedisVocabularies:
         asked = [(table, keys.tolist(), 64 - _bits(self.sizes[table])) for table, keys in queries]
         wanted = [(table, list({key >> shift for key in keys})) for table, keys, shift in asked]
         if (answers := self._redis.fetch(wanted)) is not None:
-            found = (dict(zip(numbers, buckets, strict=True)) for (_, numbers), buckets in zip(wanted, answers, strict=True))
+            found = (
+                dict(zip(numbers, buckets, strict=True))
+                for (_, numbers), buckets in zip(wanted, answers, strict=True)
+            )
             return [
                 np.array([_row_in(buckets[key >> shift], key) for key in keys], np.int64)
                 for (_, keys, shift), buckets in zip(asked, found, strict=True)

@@ -81,7 +81,7 @@ def _listening(settings: Settings) -> socket.socket:
 
 
 def _key_from(path: Path) -> SecretStr:
-    """Generated on the first start. A link appears whole or not at all, so racing replicas agree on one key."""
+    """Generated on the first start. A link appears whole or not at all, so racing replicas agree."""
     if not path.exists():
         with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft, suppress(FileExistsError):
             print(secrets.token_hex(24), file=draft, flush=True)

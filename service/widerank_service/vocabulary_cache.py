@@ -40,7 +40,7 @@ class RowCache:
         return rows.astype(np.int64), absent
 
     def put(self, tags: Array, rows: Array) -> None:
-        """Each takes a free slot nearby, or else evicts one. Of those that want the same slot, one gets it."""
+        """Each takes a free slot nearby, or else evicts one. Of rivals for a slot, one gets it."""
         slots = (tags & self._mask).view(np.int64)
         with self._lock:
             self._writes += 1

@@ -52,9 +52,15 @@ def test_a_cross_has_one_term_per_combination(data):
     rows, members, lists = 3, [], []
     for _ in range(data.draw(st.integers(2, 4))):
         count, longest = data.draw(st.sampled_from([1, rows])), data.draw(st.sampled_from([1, 3]))
-        values = data.draw(st.lists(st.lists(st.integers(0, 2**20), min_size=1, max_size=longest), min_size=count, max_size=count))
+        values = data.draw(
+            st.lists(
+                st.lists(st.integers(0, 2**20), min_size=1, max_size=longest), min_size=count, max_size=count
+            )
+        )
         flat = np.concatenate(values).astype(np.uint64)
-        members.append(Column(flat) if longest == 1 else Column.of_lists(flat, np.array(list(map(len, values)))))
+        members.append(
+            Column(flat) if longest == 1 else Column.of_lists(flat, np.array(list(map(len, values))))
+        )
         lists.append(values * (rows // count))
     terms = combinations(members)
     for row in range(len(terms)):

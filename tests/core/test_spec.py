@@ -17,7 +17,8 @@ def load(tmp_path, text, *overrides):
 
 
 def test_values_stay_as_typed(tmp_path):
-    text = "label: {column: y, positive: [on], negative: [off]}\nitem: {NO: {type: category, values: [NO, 007, 1.10]}}"
+    text = "label: {column: y, positive: [on], negative: [off]}\n"
+    text += "item: {NO: {type: category, values: [NO, 007, 1.10]}}"
     spec = load(tmp_path, text)
     assert spec.item["NO"].values == ("NO", "007", "1.10")
     assert spec.label.positive == ("on",)
@@ -64,6 +65,8 @@ def test_any_name_can_be_written_into_a_spec(name):
     assert yaml.load(in_yaml({name: [name]}), yaml.BaseLoader) == {name: [name]}
 
 
-@pytest.mark.parametrize("path", sorted(Path(__file__).parents[2].glob("examples/*.yaml")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path", sorted(Path(__file__).parents[2].glob("examples/*.yaml")), ids=lambda path: path.stem
+)
 def test_the_examples_are_sound(path):
     assert load_spec(path).features

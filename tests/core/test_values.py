@@ -51,8 +51,12 @@ def test_hashes_never_change():
     assert scramble(np.array([0], np.uint64))[0] == 0xE220A8397B1DCDAF  # SplitMix64's first output.
 
 
-TRICKY = st.text("01. \n\tTRUEtrue\u00e9-e+_", max_size=5) | st.sampled_from(["TRUE", "1.0", "nan", "inf", "1e999"])
-VALUES = st.lists(TRICKY, min_size=5) | st.lists(TRICKY | st.integers() | st.none() | st.booleans(), min_size=5)
+TRICKY = st.text("01. \n\tTRUEtrue\u00e9-e+_", max_size=5) | st.sampled_from(
+    ["TRUE", "1.0", "nan", "inf", "1e999"]
+)
+VALUES = st.lists(TRICKY, min_size=5) | st.lists(
+    TRICKY | st.integers() | st.none() | st.booleans(), min_size=5
+)
 
 
 @given(VALUES)
@@ -87,7 +91,14 @@ def test_spellings_of_one_list():
 
 @pytest.mark.parametrize(
     "value",
-    [NOON, int(NOON) * 1000, "2024-01-31T12:00:00Z", "2024-01-31 14:00+02:00", "31.01.2024 12:00", "Jan 31, 2024 12:00 PM"],
+    [
+        NOON,
+        int(NOON) * 1000,
+        "2024-01-31T12:00:00Z",
+        "2024-01-31 14:00+02:00",
+        "31.01.2024 12:00",
+        "Jan 31, 2024 12:00 PM",
+    ],
 )
 def test_spellings_of_one_time(value):
     assert epoch_seconds(value) == NOON
@@ -98,7 +109,9 @@ def test_a_time_format():
     assert epoch_seconds(24013112, "%y%m%d%H") == NOON
 
 
-@pytest.mark.parametrize(("value", "cause"), [(14102100, "plausible"), ("03/04/2024", "day or the month"), ("soon", "not a time")])
+@pytest.mark.parametrize(
+    ("value", "cause"), [(14102100, "plausible"), ("03/04/2024", "day or the month"), ("soon", "not a time")]
+)
 def test_unclear_times_ask_for_a_format(value, cause):
     with pytest.raises(BadValue, match=f"{cause}.*format"):
         epoch_seconds(value)

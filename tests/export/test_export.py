@@ -17,11 +17,17 @@ ROWS = 300
 
 
 def layout_for(sides):
-    fields, crosses = [], [CrossField(features=(f"{side} list", f"{side} number"), side=side, size=64) for side in sides]
+    fields, crosses = (
+        [],
+        [CrossField(features=(f"{side} list", f"{side} number"), side=side, size=64) for side in sides],
+    )
     for side in sides:
         fields.append(Field(feature=f"{side} id", side=side, kind="hashed", size=20))
         fields.append(Field(feature=f"{side} list", side=side, kind="hashed", size=20, is_list=True))
-        fields += [Field(feature=f"{side} number", side=side, kind=kind, size=5, edges=(-1, 1)) for kind in ("buckets", "fine_buckets")]
+        fields += [
+            Field(feature=f"{side} number", side=side, kind=kind, size=5, edges=(-1, 1))
+            for kind in ("buckets", "fine_buckets")
+        ]
     if len(sides) == 2:
         crosses.append(CrossField(features=("context list", "item list", "item id"), side="pair", size=64))
     return Layout.arrange(fields, crosses)
@@ -32,7 +38,9 @@ def rows_for(sides):
     for side in sides:
         lengths = RANDOM.integers(1, 5, ROWS)
         table[f"{side} id"] = Column(RANDOM.integers(99, size=ROWS).astype(np.uint64))
-        table[f"{side} list"] = Column.of_lists(RANDOM.integers(99, size=lengths.sum()).astype(np.uint64), lengths)
+        table[f"{side} list"] = Column.of_lists(
+            RANDOM.integers(99, size=lengths.sum()).astype(np.uint64), lengths
+        )
         table[f"{side} number"] = Column(RANDOM.normal(size=ROWS))
     return table
 
@@ -42,14 +50,23 @@ def model_for(sides, kind):
         return RANDOM.normal(0, 0.3, shape).astype(np.float32)
 
     layout, rows = layout_for(sides), rows_for(sides)
-    layers = [(drawn(len(layout.deep_inputs(4)), 16), drawn(16)), (drawn(16, 8), drawn(8)), (drawn(8, 1), drawn(1))]
+    layers = [
+        (drawn(len(layout.deep_inputs(4)), 16), drawn(16)),
+        (drawn(16, 8), drawn(8)),
+        (drawn(8, 1), drawn(1)),
+    ]
     wide = None if kind == "deep" else drawn(layout.wide_rows)
     weights = Weights(0.5, wide, *((None, []) if kind == "wide" else (drawn(layout.field_rows, 4), layers)))
     encoded, logits = Encoder(layout)(rows, ArrayVocabularies({})), np.full(ROWS, 0.5)
     if kind != "deep":
-        logits += wide[encoded.rows].sum(1) + sum(np.add.reduceat(wide[c.values], c.starts) for c in encoded.lists + encoded.crosses)
+        logits += wide[encoded.rows].sum(1) + sum(
+            np.add.reduceat(wide[c.values], c.starts) for c in encoded.lists + encoded.crosses
+        )
     if kind != "wide":
-        means = [np.add.reduceat(weights.embeddings[c.values], c.starts) / c.lengths[:, None] for c in encoded.lists]
+        means = [
+            np.add.reduceat(weights.embeddings[c.values], c.starts) / c.lengths[:, None]
+            for c in encoded.lists
+        ]
         values = np.hstack([weights.embeddings[encoded.rows].reshape(ROWS, -1), *means, encoded.quantiles])
         for kernel, bias in layers[:-1]:
             values = np.maximum(values @ kernel + bias, 0)
@@ -74,7 +91,9 @@ def test_the_graphs_compute_the_model(tmp_path, sides, kind):
 
 def test_int8_weights_cannot_saturate_without_vnni(shared_store):
     graphs = [onnx.load(path) for path in (shared_store / "2").glob("*.onnx")]
-    kernels = [onnx.numpy_helper.to_array(t) for g in graphs for t in g.graph.initializer if t.data_type == t.INT8]
+    kernels = [
+        onnx.numpy_helper.to_array(t) for g in graphs for t in g.graph.initializer if t.data_type == t.INT8
+    ]
     assert 2 * 255 * max(np.abs(kernel.astype(int)).max() for kernel in kernels) < 2**15
 
 

@@ -17,8 +17,13 @@ WINDOW = 3
 
 
 def tell(service, answer, event, *places):
-    events = [{"request_id": answer["request_id"], "id": answer["scores"][place]["id"], "event": event} for place in places]
-    assert service.client.post("/feedback", json=events[0] if len(events) == 1 else events).json() == {"accepted": len(events)}
+    events = [
+        {"request_id": answer["request_id"], "id": answer["scores"][place]["id"], "event": event}
+        for place in places
+    ]
+    assert service.client.post("/feedback", json=events[0] if len(events) == 1 else events).json() == {
+        "accepted": len(events)
+    }
 
 
 def dataset(logs, *flags, window=f"{WINDOW}s"):
@@ -29,10 +34,19 @@ def dataset(logs, *flags, window=f"{WINDOW}s"):
 
 def test_only_what_was_shown_becomes_a_row(store, tmp_path):
     logs = tmp_path / "logs"
-    cli("items", save(tmp_path / "items.parquet", replaced(SHOP.catalog(), colour=["red"] * 60)), "--store", store)
+    cli(
+        "items",
+        save(tmp_path / "items.parquet", replaced(SHOP.catalog(), colour=["red"] * 60)),
+        "--store",
+        store,
+    )
     with Service(store, "--log-dir", logs / "a") as first, Service(store, "--log-dir", logs / "b") as second:
         request = shop_request(1, top_k=3, extra={"page": "home", "age": 5})
-        request["candidates"] = ["i1", {"id": "i2", "features": {"price": "9.5"}, "extra": {"source": 7}}, 12.0]
+        request["candidates"] = [
+            "i1",
+            {"id": "i2", "features": {"price": "9.5"}, "extra": {"source": 7}},
+            12.0,
+        ]
         top = first.score(request)
         tell(second, top, "click", 1, 1)
         viewed = first.score(shop_request(2, inline=True))
@@ -58,7 +72,12 @@ def test_only_what_was_shown_becomes_a_row(store, tmp_path):
     assert rows["clicked"].to_pylist() == ["0", "1", "0", "0", "1"]
     assert rows["page"].to_pylist() == ["home"] * 3 + [None] * 2
     by_item = {row["item_id"]: row for row in rows.slice(0, 3).to_pylist()}
-    assert (by_item["i2"]["price"], by_item["i2"]["source"], by_item["i2"]["colour"], by_item["12"]["colour"]) == (9.5, "7", "red", None)
+    assert (
+        by_item["i2"]["price"],
+        by_item["i2"]["source"],
+        by_item["i2"]["colour"],
+        by_item["12"]["colour"],
+    ) == (9.5, "7", "red", None)
     served = [entry["score"] for entry in (*top["scores"], viewed["scores"][0], viewed["scores"][4])]
     assert rows["logged_score"].to_pylist() == served
     assert predictions(store, tmp_path / "day.parquet").tolist() == same_scores(served)
@@ -77,7 +96,9 @@ def test_an_experiment_from_start_to_report_and_retraining(store, tmp_path):
         wait_for(lambda: service.log.count('"trial_version":2') == 2)
         versions, clicks, shuffled = {}, {1: 0, 2: 0}, 0
         for user in [*range(300), *range(300)]:
-            answer = service.client.post("/score", json=shop_request(user, top_k=4), headers={"Connection": "close"}).json()
+            answer = service.client.post(
+                "/score", json=shop_request(user, top_k=4), headers={"Connection": "close"}
+            ).json()
             assert versions.setdefault(user, answer["model_version"]) == answer["model_version"]
             scores = [entry["score"] for entry in answer["scores"]]
             assert answer.get("shuffled") or scores == sorted(scores, reverse=True)
@@ -93,7 +114,9 @@ def test_an_experiment_from_start_to_report_and_retraining(store, tmp_path):
     report = cli("experiment", "report", logs, "--json").json
     treated = list(versions.values()).count(2)
     assert 60 < treated < 120
-    assert [(arm["versions"], arm["users"], arm["impressions"], arm["clicks"]) for arm in report["arms"].values()] == [
+    assert [
+        (arm["versions"], arm["users"], arm["impressions"], arm["clicks"]) for arm in report["arms"].values()
+    ] == [
         ([1], 300 - treated, 8 * (300 - treated), clicks[1]),
         ([2], treated, 8 * treated, clicks[2]),
     ]
@@ -104,7 +127,9 @@ def test_an_experiment_from_start_to_report_and_retraining(store, tmp_path):
     assert dataset(logs, "--until", until, window="0s")[0]["rows"] == 4 * 600
     time.sleep(1)
     assert dataset(logs, window="1s")[0]["clicks"] > 0
-    outcome = widerank.train(shop_spec(position="position"), store, data=tmp_path / "day.parquet", warm_start=True, promote=False)
+    outcome = widerank.train(
+        shop_spec(position="position"), store, data=tmp_path / "day.parquet", warm_start=True, promote=False
+    )
     assert outcome.metrics["rows"] == 240
 
 
@@ -115,7 +140,9 @@ def test_about_five_percent_of_a_a_tests_look_significant():
         impressions = random.geometric(0.05, users)
         return Users(impressions, random.binomial(impressions, random.beta(1, 9, users)))
 
-    assert np.mean([lift(arm(4500), arm(500))["significant"] for _ in range(1500)]) == pytest.approx(0.05, abs=0.017)
+    assert np.mean([lift(arm(4500), arm(500))["significant"] for _ in range(1500)]) == pytest.approx(
+        0.05, abs=0.017
+    )
 
 
 def test_a_failing_disk_never_stops_scoring(shared_store, tmp_path):

@@ -54,7 +54,10 @@ def test_a_store_belongs_to_one_name(store):
     ("catalog", "message"),
     [
         (SHOP.catalog().drop_columns(["brand"]), 'has no column "brand"'),
-        (pa.concat_tables([SHOP.catalog(), SHOP.catalog().slice(3, 1)]), 'row 61, .*"i3" is also at .* row 4'),
+        (
+            pa.concat_tables([SHOP.catalog(), SHOP.catalog().slice(3, 1)]),
+            'row 61, .*"i3" is also at .* row 4',
+        ),
         (replaced(SHOP.catalog(), item_id=[*SHOP.item_ids[:59], None]), "row 60, .*missing"),
         (replaced(SHOP.catalog(), price=["free"] * 60), 'row 1, column price: "free"'),
         (SHOP.catalog().slice(0, 0), "no rows"),
@@ -63,18 +66,27 @@ def test_a_store_belongs_to_one_name(store):
 )
 def test_a_catalog_that_does_not_fit_changes_nothing(store, tmp_path, catalog, message):
     before = contents(store)
-    assert re.search(message, cli("items", save(tmp_path / "items.parquet", catalog), "--store", store, status=2).err)
+    assert re.search(
+        message, cli("items", save(tmp_path / "items.parquet", catalog), "--store", store, status=2).err
+    )
     assert contents(store) == before
 
 
 def test_a_version_waits_for_a_column_that_the_catalog_lacks(store, tmp_path):
     spec = shop_spec(item={"colour": "category", "similarity": {"type": "number", "inline": True}})
-    log = replaced(SHOP.log(30_000, day=1), colour=["red", "blue"] * 15_000, similarity=[0.1, 0.5, 0.9] * 10_000)
+    log = replaced(
+        SHOP.log(30_000, day=1), colour=["red", "blue"] * 15_000, similarity=[0.1, 0.5, 0.9] * 10_000
+    )
     (refusal,) = train(store, spec, log).refusals
     assert 'the catalog has no column "colour"' in refusal
     assert "colour" in cli("promote", 3, "--store", store, status=3).err
 
-    cli("items", save(tmp_path / "items.parquet", replaced(SHOP.catalog(), colour=["red"] * 60)), "--store", store)
+    cli(
+        "items",
+        save(tmp_path / "items.parquet", replaced(SHOP.catalog(), colour=["red"] * 60)),
+        "--store",
+        store,
+    )
     cli("promote", 3, "--store", store)
     scorer = Scorer.load(store)
     red, blue = (by_id(scorer.score({}, [{"id": "i1", "features": {"colour": c}}])) for c in ("red", "blue"))
@@ -83,6 +95,12 @@ def test_a_version_waits_for_a_column_that_the_catalog_lacks(store, tmp_path):
 
 
 def test_commands_on_a_missing_store_say_what_to_do(tmp_path):
-    for command in (["evaluate", "a.csv"], ["promote", 1], ["rollback"], ["items", "a.csv"], ["prune", "--keep", 1]):
+    for command in (
+        ["evaluate", "a.csv"],
+        ["promote", 1],
+        ["rollback"],
+        ["items", "a.csv"],
+        ["prune", "--keep", 1],
+    ):
         assert "widerank train" in cli(*command, "--store", tmp_path / "none", status=2).err
     assert not (tmp_path / "none").exists()

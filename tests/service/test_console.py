@@ -9,7 +9,12 @@ from playwright.sync_api import expect, sync_playwright
 from tests.processes import Service
 from tests.support import by_id
 
-OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+OFFLINE = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--disable-quic",
+]
 
 
 @pytest.fixture
@@ -64,7 +69,9 @@ def test_the_console_asks_for_the_key_and_copies_a_working_request(page, shared_
         page.get_by_role("button", name="Copy as curl").click()
         command = page.locator("#curl").inner_text()
         assert "sesame" not in command
-        answer = subprocess.check_output(["sh", "-c", command], env=os.environ | {"WIDERANK_API_KEY": "sesame", "no_proxy": "*"})
+        answer = subprocess.check_output(
+            ["sh", "-c", command], env=os.environ | {"WIDERANK_API_KEY": "sesame", "no_proxy": "*"}
+        )
         assert list(by_id(json.loads(answer))) == [item for item, _ in shown(page)]
         with page.expect_popup() as popup:
             page.get_by_role("link", name="Model report").click()

@@ -24,7 +24,11 @@ def test_http_with_redis_gives_the_embedded_scores(service, shared_store):
 
 def test_the_model_describes_itself(service):
     model = service.client.get("/model").json()
-    assert (model["version"], model["catalog_items"], model["features"]["item"]["price"]) == (1, 60, {"type": "number"})
+    assert (model["version"], model["catalog_items"], model["features"]["item"]["price"]) == (
+        1,
+        60,
+        {"type": "number"},
+    )
     assert len(service.score(model["example_request"])["scores"]) == 5
     assert "Learning curve" in service.client.get("/report").text
     assert "https://" not in service.client.get("/docs").text
@@ -81,11 +85,19 @@ JSON = st.recursive(
 )
 CANDIDATE = st.fixed_dictionaries(
     {"id": st.integers() | st.text(max_size=3) | st.floats()},
-    optional={"features": st.dictionaries(st.sampled_from(["price", "tags", "brand", "item_id"]), JSON), "bid": st.floats(0), "extra": JSON},
+    optional={
+        "features": st.dictionaries(st.sampled_from(["price", "tags", "brand", "item_id"]), JSON),
+        "bid": st.floats(0),
+        "extra": JSON,
+    },
 )
 REQUEST = st.fixed_dictionaries(
     {"candidates": st.lists(CANDIDATE | st.integers(), max_size=6)},
-    optional={"context": st.dictionaries(st.sampled_from(["age", "history", "user_id"]), JSON), "top_k": st.integers(), "explain": st.booleans()},
+    optional={
+        "context": st.dictionaries(st.sampled_from(["age", "history", "user_id"]), JSON),
+        "top_k": st.integers(),
+        "explain": st.booleans(),
+    },
 )
 
 
@@ -100,8 +112,16 @@ def test_no_body_causes_a_500(service, body):
 def test_the_service_keeps_to_its_openapi_document(shared_store, tmp_path):
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
     with Service(shared_store, "--log-dir", tmp_path / "logs") as service:
-        command = [Path(sys.executable).with_name("schemathesis"), "run", f"{service.url}/openapi.json", "--checks", checks]
-        run = subprocess.run([*command, "--seed", "0", "--max-examples", "30"], cwd=tmp_path, capture_output=True, text=True)
+        command = [
+            Path(sys.executable).with_name("schemathesis"),
+            "run",
+            f"{service.url}/openapi.json",
+            "--checks",
+            checks,
+        ]
+        run = subprocess.run(
+            [*command, "--seed", "0", "--max-examples", "30"], cwd=tmp_path, capture_output=True, text=True
+        )
         assert run.returncode == 0, run.stdout
         assert service.metric("widerank_requests_total", path="/score", status="200") > 0
 
@@ -113,15 +133,21 @@ def test_another_address_needs_a_key(shared_store):
 
 def test_a_key_guards_all_but_health_and_static_pages(shared_store):
     with Service(shared_store, key="sesame") as service:
+
         def status(path, method="GET"):
             return service.client.request(method, path, headers={"Authorization": "Bearer wrong"}).status_code
 
-        assert {status(path) for path in ("/healthz", "/readyz", "/", "/console/console.js", "/docs", "/openapi.json")} == {200}
+        assert {
+            status(path)
+            for path in ("/healthz", "/readyz", "/", "/console/console.js", "/docs", "/openapi.json")
+        } == {200}
         assert {status(path) for path in ("/model", "/metrics", "/report")} == {401}
         assert {status(path, "POST") for path in ("/score", "/feedback")} == {401}
         assert "user_id" not in service.client.get("/openapi.json", headers={"Authorization": ""}).text
 
-        request_id = service.score({"context": {"country": "private-value"}, "candidates": ["i1"]})["request_id"]
+        request_id = service.score({"context": {"country": "private-value"}, "candidates": ["i1"]})[
+            "request_id"
+        ]
         service.client.post("/score", json={"context": {"age": "private-value"}, "candidates": ["i1"]})
         wait_for(lambda: '"status":422' in service.log)
         lines = list(map(json.loads, service.log.splitlines()))

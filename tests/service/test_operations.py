@@ -58,10 +58,19 @@ def test_swaps_fail_no_request_and_mix_no_versions(store, redis, tmp_path):
         wait_for(lambda: redis.tables() == first_tables)
 
         with traffic(service) as responses:
-            cli("items", save(tmp_path / "dear.parquet", replaced(SHOP.catalog(), price=[900] * 60)), "--store", store)
+            cli(
+                "items",
+                save(tmp_path / "dear.parquet", replaced(SHOP.catalog(), price=[900] * 60)),
+                "--store",
+                store,
+            )
             wait_for(lambda: service.log.count('"message":"serving"') == 8)
         assert {response.status_code for response in responses} == {200}
-        assert by_id(service.score(REQUEST)) == same_scores(by_id(Scorer.load(store).score(**REQUEST))) != expected[1]
+        assert (
+            by_id(service.score(REQUEST))
+            == same_scores(by_id(Scorer.load(store).score(**REQUEST)))
+            != expected[1]
+        )
 
 
 def damage(folder, how):
@@ -70,7 +79,9 @@ def damage(folder, how):
         (folder / "manifest.json").write_text(json.dumps(manifest | {"format": 99}))
     else:
         content = (folder / "tables.bin").read_bytes()
-        (folder / "tables.bin").write_bytes(content[:-9] if how == "truncated" else bytes([content[0] ^ 1]) + content[1:])
+        (folder / "tables.bin").write_bytes(
+            content[:-9] if how == "truncated" else bytes([content[0] ^ 1]) + content[1:]
+        )
 
 
 @pytest.mark.parametrize("how", ["truncated", "corrupt", "newer format"])
@@ -108,7 +119,10 @@ def test_a_killed_worker_is_replaced_and_sigterm_finishes_requests(shared_store)
         wait_for(lambda: service.log.count('"message":"serving"') == 2)
         body = json.dumps(REQUEST).encode()
         with socket.create_connection(("127.0.0.1", service.port)) as connection:
-            connection.sendall(b"POST /score HTTP/1.1\r\nHost: x\r\nExpect: 100-continue\r\nContent-Length: %d\r\n\r\n" % len(body))
+            connection.sendall(
+                b"POST /score HTTP/1.1\r\nHost: x\r\nExpect: 100-continue\r\nContent-Length: %d\r\n\r\n"
+                % len(body)
+            )
             assert b"100 Continue" in connection.recv(100)
             service.process.terminate()
             with pytest.raises(httpx.TransportError):
@@ -126,9 +140,15 @@ def test_metrics_add_up_across_workers(shared_store):
             worker.suspend()
             assert all(post(service, request).status_code == 200 for _ in range(10))
             worker.resume()
-        wait_for(lambda: service.metric("widerank_feature_values_total", feature="country", state="unknown") == 20)
+        wait_for(
+            lambda: service.metric("widerank_feature_values_total", feature="country", state="unknown") == 20
+        )
         assert service.metric("widerank_requests_total", path="/score", status="200") == 20
-        assert service.metric("widerank_request_seconds_count") == service.metric("widerank_stage_seconds_count", stage="pairs") == 20
+        assert (
+            service.metric("widerank_request_seconds_count")
+            == service.metric("widerank_stage_seconds_count", stage="pairs")
+            == 20
+        )
         assert service.metric("widerank_feature_values_total", feature="age", state="missing") == 20
         assert service.metric("widerank_cache_lookups_total", cache="item", result="hit") == 40
         assert service.metric("widerank_model_version") == 1
@@ -136,4 +156,7 @@ def test_metrics_add_up_across_workers(shared_store):
         root, exposed = Path(__file__).parents[2], service.client.get("/metrics").text
         for page in ("docker/alerts.yml", "docs/operations.md"):
             named = set(re.findall(r"widerank_[a-z_]+", (root / page).read_text()))
-            assert {name for name in named if name not in exposed} <= {"widerank_impressions_lost_total", "widerank_feedback_events_total"}
+            assert {name for name in named if name not in exposed} <= {
+                "widerank_impressions_lost_total",
+                "widerank_feedback_events_total",
+            }

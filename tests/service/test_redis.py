@@ -28,7 +28,9 @@ def check_scores(service, store):
 def check_recovery(service, store):
     """Redis, and not the store's files, answers again."""
     wait_for(lambda: service.client.get("/readyz").json()["redis"] == "up")
-    fallbacks, trips = (service.metric(f"widerank_redis_{name}_total") for name in ("fallbacks", "round_trips"))
+    fallbacks, trips = (
+        service.metric(f"widerank_redis_{name}_total") for name in ("fallbacks", "round_trips")
+    )
     check_scores(service, store)
     assert service.metric("widerank_redis_fallbacks_total") == fallbacks
     assert service.metric("widerank_redis_round_trips_total") == trips + 3
@@ -37,10 +39,15 @@ def check_recovery(service, store):
 def test_redis_gives_the_store_s_rows(shared_store, redis):
     bundle = Store(shared_store).bundle(1)
     tables = bundle.vocabulary_tables()
-    strangers = np.append(np.random.default_rng(0).integers(2**64, size=500, dtype=np.uint64), np.array([0, 2**64 - 1], np.uint64))
+    strangers = np.append(
+        np.random.default_rng(0).integers(2**64, size=500, dtype=np.uint64),
+        np.array([0, 2**64 - 1], np.uint64),
+    )
     queries = [(table, np.concatenate([strangers, keys[::-1]])) for table, keys in tables.items()]
     link = RedisTables(redis.url, 5, 15)
-    for found, expected in zip(link.vocabularies(bundle).rows(queries), ArrayVocabularies(tables).rows(queries), strict=True):
+    for found, expected in zip(
+        link.vocabularies(bundle).rows(queries), ArrayVocabularies(tables).rows(queries), strict=True
+    ):
         assert found.tolist() == expected.tolist()
     assert (link.round_trips, link.fallbacks) == (1, 0)
 
@@ -91,10 +98,26 @@ def test_two_stores_share_a_redis(shared_store, store, redis):
 def test_tls_and_passwords(shared_store, tmp_path, password):
     key, certificate, port = tmp_path / "key.pem", tmp_path / "certificate.pem", free_port()
     made = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-keyout", key, "-out", certificate]
-    subprocess.run([*made, "-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"], check=True, capture_output=True)
-    tls = ["--tls-port", port, "--tls-cert-file", certificate, "--tls-key-file", key, "--tls-auth-clients", "no"]
+    subprocess.run(
+        [*made, "-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"],
+        check=True,
+        capture_output=True,
+    )
+    tls = [
+        "--tls-port",
+        port,
+        "--tls-cert-file",
+        certificate,
+        "--tls-key-file",
+        key,
+        "--tls-auth-clients",
+        "no",
+    ]
     url = f"rediss://:{password}@127.0.0.1:{port}?ssl_ca_certs={certificate}"
-    with Redis(*tls, "--requirepass", "right-secret"), Service(shared_store, "--redis-url", url, *NO_CACHE, ready=False) as service:
+    with (
+        Redis(*tls, "--requirepass", "right-secret"),
+        Service(shared_store, "--redis-url", url, *NO_CACHE, ready=False) as service,
+    ):
         if password == "right-secret":
             wait_for(lambda: service.answers("/readyz"))
             check_recovery(service, shared_store)

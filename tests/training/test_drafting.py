@@ -15,7 +15,17 @@ RANDOM = np.random.default_rng(0)
 
 def drafted(tmp_path, columns, label="y", *flags, status=0):
     save_csv(tmp_path / "log.csv", pa.table(columns))
-    result = cli("init", tmp_path / "log.csv", "--label", label, "-o", tmp_path / "spec.yaml", "--json", *flags, status=status)
+    result = cli(
+        "init",
+        tmp_path / "log.csv",
+        "--label",
+        label,
+        "-o",
+        tmp_path / "spec.yaml",
+        "--json",
+        *flags,
+        status=status,
+    )
     return result if status else (load_spec(tmp_path / "spec.yaml"), result.json["left_out"])
 
 
@@ -29,50 +39,97 @@ def test_a_draft_of_the_shop_s_log_trains_as_it_stands(tmp_path):
     extra = {"n": np.arange(5000), "event": [f"e{n}" for n in range(5000)], "shop": ["x"] * 5000}
     extra |= {"dwell": clicked * RANDOM.integers(1, 99, 5000), "position": RANDOM.integers(1, 4, 5000)}
     spec, left_out = drafted(tmp_path, replaced(log, **extra), "Clicked")
-    assert types(spec.context) == {"timestamp": "time", "age": "number", "history": "categories"} | dict.fromkeys(["user_id", "country", "device"], "category")
-    assert types(spec.item) == {"price": "number", "tags": "categories"} | dict.fromkeys(["item_id", "category", "brand"], "category")
-    assert (spec.time.column, spec.group, spec.item_id, spec.position) == ("timestamp", "user_id", "item_id", "position")
+    assert types(spec.context) == {
+        "timestamp": "time",
+        "age": "number",
+        "history": "categories",
+    } | dict.fromkeys(["user_id", "country", "device"], "category")
+    assert types(spec.item) == {"price": "number", "tags": "categories"} | dict.fromkeys(
+        ["item_id", "category", "brand"], "category"
+    )
+    assert (spec.time.column, spec.group, spec.item_id, spec.position) == (
+        "timestamp",
+        "user_id",
+        "item_id",
+        "position",
+    )
     reasons = {"n": "numbers the rows", "event": "row id", "shop": "same value", "dwell": "leak"}
     assert all(reason in left_out[name] for name, reason in reasons.items())
-    assert cli("train", tmp_path / "spec.yaml", "--store", tmp_path / "m", "--set", "model.kind=wide", "--json").json["promoted"]
+    assert cli(
+        "train", tmp_path / "spec.yaml", "--store", tmp_path / "m", "--set", "model.kind=wide", "--json"
+    ).json["promoted"]
 
 
 def test_counts_are_numbers_whatever_their_names(tmp_path):
     spec, _ = drafted(tmp_path, counts_log(10_000), "click")
-    assert {name for name, kind in types(spec.features).items() if kind == "number"} == {f"I{n}" for n in range(1, 14)}
+    assert {name for name, kind in types(spec.features).items() if kind == "number"} == {
+        f"I{n}" for n in range(1, 14)
+    }
 
 
 def test_codes_are_categories_whatever_their_names(tmp_path):
-    scattered, dense = RANDOM.choice(RANDOM.integers(15_000, 24_000, 200), 20_000), RANDOM.integers(100, size=20_000)
+    scattered, dense = (
+        RANDOM.choice(RANDOM.integers(15_000, 24_000, 200), 20_000),
+        RANDOM.integers(100, size=20_000),
+    )
     smooth = RANDOM.integers(100, size=20_000)
     clicked = RANDOM.random(20_000) < sigmoid(RANDOM.normal(size=100)[dense] + smooth / 50 - 2)
-    columns = {"a": scattered, "b": dense, "c": np.char.zfill(smooth.astype(str), 3), "d": smooth, "y": clicked}
-    assert types(drafted(tmp_path, columns)[0].features) == {"a": "category", "b": "category", "c": "category", "d": "number"}
+    columns = {
+        "a": scattered,
+        "b": dense,
+        "c": np.char.zfill(smooth.astype(str), 3),
+        "d": smooth,
+        "y": clicked,
+    }
+    assert types(drafted(tmp_path, columns)[0].features) == {
+        "a": "category",
+        "b": "category",
+        "c": "category",
+        "d": "number",
+    }
 
 
 def test_times_get_their_format(tmp_path):
     days = RANDOM.integers(1, 29, 300)
-    columns = {"hour": 14100000 + days * 100, "when": [f"{day:02}/03/2024" for day in days], "y": RANDOM.integers(2, size=300)}
+    columns = {
+        "hour": 14100000 + days * 100,
+        "when": [f"{day:02}/03/2024" for day in days],
+        "y": RANDOM.integers(2, size=300),
+    }
     spec, _ = drafted(tmp_path, columns)
     assert [feature.format for feature in spec.context.values()] == ["%y%m%d%H", "%d/%m/%Y"]
 
 
 def test_two_other_words_make_a_label(tmp_path):
-    spec, _ = drafted(tmp_path, {"x": RANDOM.random(300), "y": RANDOM.choice(["clicked", "not clicked"], 300, p=[0.7, 0.3])})
+    spec, _ = drafted(
+        tmp_path, {"x": RANDOM.random(300), "y": RANDOM.choice(["clicked", "not clicked"], 300, p=[0.7, 0.3])}
+    )
     assert (spec.label.positive, spec.label.negative) == (("clicked",), ("not clicked",))
 
 
 @pytest.mark.parametrize(
     ("values", "message", "setting", "kind"),
     [
-        (["01/02/2024", "03/04/2024"], "day or the month", 'context.x={type: time, format: "%d/%m/%Y"}', "time"),
+        (
+            ["01/02/2024", "03/04/2024"],
+            "day or the month",
+            'context.x={type: time, format: "%d/%m/%Y"}',
+            "time",
+        ),
         (["1,5", "2,25"], "decimal comma", "data.decimal=,", "number"),
-        ([f"{n % 40}.5" for n in range(99)] + ["4O"], '"4O" is not a number', "context.x=category", "category"),
+        (
+            [f"{n % 40}.5" for n in range(99)] + ["4O"],
+            '"4O" is not a number',
+            "context.x=category",
+            "category",
+        ),
     ],
 )
 def test_an_unclear_column_asks_for_a_setting(tmp_path, values, message, setting, kind):
     columns = {"x": np.resize(values, 300), "y": RANDOM.integers(2, size=300)}
-    assert re.search(rf"log.csv line \d+, column x: .*{message}.*--set", drafted(tmp_path, columns, status=2).err)
+    assert re.search(
+        rf"log.csv line \d+, column x: .*{message}.*--set", drafted(tmp_path, columns, status=2).err
+    )
     assert drafted(tmp_path, columns, "y", "--set", setting)[0].features["x"].type == kind
 
 

@@ -45,7 +45,10 @@ def written(rows=CLEAN, header=HEADER, **dialect):
 
 
 def changed(column, change):
-    return [[change(cell) if name == column else cell for name, cell in zip(HEADER, row, strict=True)] for row in CLEAN]
+    return [
+        [change(cell) if name == column else cell for name, cell in zip(HEADER, row, strict=True)]
+        for row in CLEAN
+    ]
 
 
 def dated(time_format):
@@ -85,7 +88,7 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_a_saved_form_gives_the_clean_results(model, tmp_path, form):
     store, scores, metrics = model
-    (path := tmp_path / "it's a \"lög\" [1]; --.csv").write_bytes(FORMS[form].encode())
+    (path := tmp_path / 'it\'s a "lög" [1]; --.csv').write_bytes(FORMS[form].encode())
     assert predictions(store, path).tolist() == scores.tolist()
     assert cli("evaluate", path, "--store", store, "--json").json == metrics
 
@@ -94,20 +97,28 @@ def test_every_format_and_a_request_agree(model, tmp_path):
     store, scores, _ = model
     records = [dict(zip(HEADER, row, strict=True)) for row in CLEAN]
     for record in records:
-        record |= {"price": float(record["price"]) if record["price"] else None, "tags": record["tags"].split("|")}
+        record |= {
+            "price": float(record["price"]) if record["price"] else None,
+            "tags": record["tags"].split("|"),
+        }
     numeric = [r | {"user_id": r["user_id"] if r["user_id"] == "007" else int(r["user_id"])} for r in records]
     (tmp_path / "a.jsonl").write_text("".join(json.dumps(record) + "\n" for record in numeric))
     (tmp_path / "a.csv.gz").write_bytes(gzip.compress(written().encode()))
     with pa.output_stream(tmp_path / "a.tsv.zst") as stream:
         stream.write(written(delimiter="\t").encode())
     table = pa.Table.from_pylist(records)
-    save(tmp_path / "a.parquet", table.set_column(2, "price", table["price"].cast(pa.float32())).set_column(4, "seen_at", [TIMES]))
+    save(
+        tmp_path / "a.parquet",
+        table.set_column(2, "price", table["price"].cast(pa.float32())).set_column(4, "seen_at", [TIMES]),
+    )
     for path in sorted(tmp_path.glob("a.*")):
         assert predictions(store, path).tolist() == scores.tolist(), path
     scorer = widerank.Scorer.load(store)
     for record, score in zip(numeric[:60], scores, strict=False):
         candidate = {"id": 0, "features": {name: record[name] for name in SPEC["item"]}}
-        assert by_id(scorer.score({name: record[name] for name in SPEC["context"]}, [candidate]))[0] == same_scores(score)
+        assert by_id(scorer.score({name: record[name] for name in SPEC["context"]}, [candidate]))[
+            0
+        ] == same_scores(score)
 
 
 def test_several_files_may_differ_in_order(model, tmp_path):
@@ -115,7 +126,9 @@ def test_several_files_may_differ_in_order(model, tmp_path):
     (tmp_path / "1.csv").write_text(written(CLEAN[:100]))
     (tmp_path / "2.csv").write_text(written([row[::-1] for row in CLEAN[100:]], HEADER[::-1]))
     assert predictions(store, tmp_path / "*.csv").tolist() == scores.tolist()
-    assert pq.read_table(store.parent / "predictions.parquet")["user_id"].to_pylist() == [row[0] for row in CLEAN]
+    assert pq.read_table(store.parent / "predictions.parquet")["user_id"].to_pylist() == [
+        row[0] for row in CLEAN
+    ]
 
 
 def with_line_5(line):
@@ -125,9 +138,17 @@ def with_line_5(line):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.csv", with_line_5(["1", "x", "4O", "", "", "1"]), r'a.csv line 5, column price: "4O" is not a number'),
+        (
+            "a.csv",
+            with_line_5(["1", "x", "4O", "", "", "1"]),
+            r'a.csv line 5, column price: "4O" is not a number',
+        ),
         ("a.csv", with_line_5(["1", "x", "0,7", "", "", "1"]), r"a.csv line 5, column price: .*data.decimal"),
-        ("a.csv", with_line_5(["1", "x", "1", "", "03/04/2024", "1"]), r"a.csv line 5, .*day or the month.*format"),
+        (
+            "a.csv",
+            with_line_5(["1", "x", "1", "", "03/04/2024", "1"]),
+            r"a.csv line 5, .*day or the month.*format",
+        ),
         ("a.csv", with_line_5(["1", "x"]), r"a.csv line 5: 2 cell.*data.delimiter"),
         ("a.csv", with_line_5(["1"] * 8), r"a.csv line 5: 8 cell"),
         ("a.csv", written().encode("cp1252"), r"a.csv line \d+: .*data.encoding"),

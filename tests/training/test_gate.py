@@ -9,7 +9,9 @@ from widerank_training.judging.gate import Evidence, compare
 
 RANDOM = np.random.default_rng(0)
 TRUTH = RANDOM.normal(-2, 1.5, 20_000)
-EVIDENCE = Evidence((RANDOM.random(20_000) < sigmoid(TRUTH)).astype(float), np.ones(20_000), np.arange(20_000))
+EVIDENCE = Evidence(
+    (RANDOM.random(20_000) < sigmoid(TRUTH)).astype(float), np.ones(20_000), np.arange(20_000)
+)
 
 
 @pytest.mark.parametrize(
@@ -47,7 +49,9 @@ def test_shuffled_labels_are_kept_but_not_promoted(store, tmp_path):
 
 
 def test_a_column_gone_empty_is_refused(store):
-    outcome = train(store, shop_spec(), replaced(SHOP.log(20_000, day=1), user_id=pa.nulls(20_000, pa.string())))
+    outcome = train(
+        store, shop_spec(), replaced(SHOP.log(20_000, day=1), user_id=pa.nulls(20_000, pa.string()))
+    )
     assert not outcome.promoted
     assert any("user_id is missing in 100%" in reason for reason in outcome.refusals)
 

@@ -26,17 +26,27 @@ def wait_for_checkpoint(store):
     wait_for(lambda: list(store.glob(".checkpoints/*/*/[1-9]*/progress.json")), 120)
 
 
-@pytest.mark.parametrize("flags", [[], ["--set", "training={epochs: 2, batch_size: 64, checkpoint_seconds: 0}"]], ids=["fixed", "search"])
+@pytest.mark.parametrize(
+    "flags",
+    [[], ["--set", "training={epochs: 2, batch_size: 64, checkpoint_seconds: 0}"]],
+    ids=["fixed", "search"],
+)
 def test_resume_after_a_kill_gives_the_unbroken_model(spec, tmp_path, flags):
     with training(spec, tmp_path / "broken", *flags) as run:
         wait_for_checkpoint(tmp_path / "broken")
         run.kill()
     assert Store(tmp_path / "broken").versions() == []
-    other = cli("train", spec, "--store", tmp_path / "broken", "--resume", "--set", "training.seed=5", status=2)
+    other = cli(
+        "train", spec, "--store", tmp_path / "broken", "--resume", "--set", "training.seed=5", status=2
+    )
     assert "another spec" in other.err
-    assert "rows to train on" not in cli("train", spec, "--store", tmp_path / "broken", "--resume", *flags).err
+    assert (
+        "rows to train on" not in cli("train", spec, "--store", tmp_path / "broken", "--resume", *flags).err
+    )
     cli("train", spec, "--store", tmp_path / "whole", *flags)
-    resumed, unbroken = (predictions(tmp_path / name, tmp_path / "log.parquet") for name in ("broken", "whole"))
+    resumed, unbroken = (
+        predictions(tmp_path / name, tmp_path / "log.parquet") for name in ("broken", "whole")
+    )
     assert resumed.tolist() == unbroken.tolist()
     assert not (tmp_path / "broken/.checkpoints").exists()
 
@@ -74,7 +84,9 @@ def test_two_runs_share_a_store(spec, tmp_path):
 
 def workers(spec, store, *flags):
     cluster = {"worker": [f"127.0.0.1:{free_port()}" for _ in range(2)]}
-    configs = (json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}}) for index in range(2))
+    configs = (
+        json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}}) for index in range(2)
+    )
     return [training(spec, store, *flags, env={"TF_CONFIG": config}) for config in configs]
 
 
@@ -89,7 +101,10 @@ def test_two_workers_train_one_model_and_recover_from_a_loss(spec, tmp_path):
     chief, other = workers(spec, store, "--resume")
     with chief, other:
         assert [run.process.wait(180) for run in (chief, other)] == [0, 0], chief.log + other.log
-        rows, weights = zip(*(re.search(r"trained on (\S+) rows; weights (\w+)", run.log).groups() for run in (chief, other)), strict=True)
+        rows, weights = zip(
+            *(re.search(r"trained on (\S+) rows; weights (\w+)", run.log).groups() for run in (chief, other)),
+            strict=True,
+        )
         epochs = float(re.search(r"from epoch \S+ of (\S+)", chief.log)[1])
     manifest = Store(store).bundle(1).manifest
     assert (Store(store).versions(), weights[0]) == ([1], weights[1])

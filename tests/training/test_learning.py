@@ -19,8 +19,15 @@ def test_wide_memorises_an_exception_in_a_list_cross(tmp_path):
     random = np.random.default_rng(0)
     owned, item = random.integers(12, size=(20_000, 3)), random.integers(12, size=20_000)
     chance = np.where((owned == 3).any(axis=1) & (item == 7), 0.9, 0.1)
-    spec = quick(PAIRS | {"context": {"owned": "categories"}}, model={"kind": "wide"}, training={"epochs": 10}, crosses=[["owned", "item"]])
-    outcome = train(tmp_path / "m", spec, {"owned": owned.tolist(), "item": item, "y": random.random(20_000) < chance})
+    spec = quick(
+        PAIRS | {"context": {"owned": "categories"}},
+        model={"kind": "wide"},
+        training={"epochs": 10},
+        crosses=[["owned", "item"]],
+    )
+    outcome = train(
+        tmp_path / "m", spec, {"owned": owned.tolist(), "item": item, "y": random.random(20_000) < chance}
+    )
     scorer = Scorer.load(tmp_path / "m")
     with_it, without = (by_id(scorer.score({"owned": owned}, [7, 8])) for owned in ([1, 3, 5], [1, 2, 5]))
     assert with_it[7] > 0.7 > 0.25 > max(with_it[8], without[7])
@@ -33,7 +40,11 @@ def test_deep_scores_pairs_that_it_never_saw(tmp_path):
     user, item = random.integers(30, size=(2, 20_000))
     shown = (user > 1) | (item > 1)
     log = {"user": user, "item": item, "y": random.random(20_000) < np.where(user % 2 == item % 2, 0.8, 0.2)}
-    train(tmp_path / "m", quick(PAIRS, model={"kind": "deep"}, training={"epochs": 8}), {k: v[shown] for k, v in log.items()})
+    train(
+        tmp_path / "m",
+        quick(PAIRS, model={"kind": "deep"}, training={"epochs": 8}),
+        {k: v[shown] for k, v in log.items()},
+    )
     even, odd = (by_id(Scorer.load(tmp_path / "m").score({"user": user}, [0, 1])) for user in (0, 1))
     assert min(even[0], odd[1]) > 0.65 > 0.35 > max(even[1], odd[0])
 
@@ -52,7 +63,10 @@ def test_the_search_finds_a_planted_cross_and_keeps_no_noise(tmp_path, capsys):
 def test_the_search_grows_a_triple(tmp_path):
     random = np.random.default_rng(0)
     log = {name: random.integers(5, size=30_000) for name in "abcde"}
-    logits = random.normal(size=(5, 5))[log["a"], log["b"]] + random.normal(size=(5, 5, 5))[log["a"], log["b"], log["c"]]
+    logits = (
+        random.normal(size=(5, 5))[log["a"], log["b"]]
+        + random.normal(size=(5, 5, 5))[log["a"], log["b"], log["c"]]
+    )
     spec = quick({"label": "y", "item": dict.fromkeys(log, "category")}, model={"kind": "wide"})
     train(tmp_path / "m", spec, log | {"y": random.random(30_000) < sigmoid(logits)})
     found = [cross.features for cross in Store(tmp_path / "m").bundle(1).manifest.layout.crosses]
@@ -64,13 +78,23 @@ def test_the_same_seed_gives_the_same_model_whatever_the_order_of_the_log(shared
     log, rows = SHOP.log(20_000), save(tmp_path / "rows.parquet", SHOP.log(500, sample=1))
     train(tmp_path / "m", shop_spec(), log.sort_by([("clicked", "ascending"), ("user_id", "ascending")]))
     assert predictions(tmp_path / "m", rows).tolist() == predictions(shared_store, rows).tolist()
-    assert predictions(shared_store, rows, flags=["--version", 2]).tolist() != predictions(shared_store, rows).tolist()
+    assert (
+        predictions(shared_store, rows, flags=["--version", 2]).tolist()
+        != predictions(shared_store, rows).tolist()
+    )
 
 
 @pytest.mark.parametrize("case", ["plain", "negative_rate", "weights", "rare clicks"])
 def test_scores_are_calibrated(tmp_path, case):
-    shop, rows = (Shop(users=300, items=60, click_rate=0.005), 1_000_000) if case == "rare clicks" else (SHOP, 100_000)
-    log, spec = shop.log(rows), shop_spec(training={"epochs": 2, "negative_rate": 0.1 if case in ("negative_rate", "rare clicks") else 1})
+    shop, rows = (
+        (Shop(users=300, items=60, click_rate=0.005), 1_000_000) if case == "rare clicks" else (SHOP, 100_000)
+    )
+    log, spec = (
+        shop.log(rows),
+        shop_spec(
+            training={"epochs": 2, "negative_rate": 0.1 if case in ("negative_rate", "rare clicks") else 1}
+        ),
+    )
     if case == "weights":  # A quarter of the negatives stand for all of them.
         clicked = log["clicked"].to_numpy()
         log = replaced(log, w=np.where(clicked, 1, 4)).filter((np.arange(rows) % 4 == 0) | (clicked == 1))
@@ -90,7 +114,12 @@ def test_unknown_and_missing_values_score_sensibly(shared_store):
 
 def test_held_out_rows_are_the_latest_and_shape_no_vocabulary(tmp_path):
     time, random = np.arange(2000), np.random.default_rng(0)
-    log = {"t": 1.7e9 + time, "item": np.where(time >= 1800, "late", "early"), "user": time, "y": random.random(2000) < 0.5}
+    log = {
+        "t": 1.7e9 + time,
+        "item": np.where(time >= 1800, "late", "early"),
+        "user": time,
+        "y": random.random(2000) < 0.5,
+    }
     spec = quick(PAIRS | {"context": {"user": "number"}}, time="t", crosses=[], model={"kind": "wide"})
     train(tmp_path / "m", spec, log)
     manifest = Store(tmp_path / "m").bundle(1).manifest
@@ -106,7 +135,9 @@ def test_defaults_search_over_settings_and_keep_the_best(tmp_path, capsys):
 
 
 def test_the_paper_s_recipe_stays_selectable(tmp_path):
-    outcome = train(tmp_path / "m", shop_spec() | {"training": {"recipe": "paper", "epochs": 3}}, SHOP.log(20_000))
+    outcome = train(
+        tmp_path / "m", shop_spec() | {"training": {"recipe": "paper", "epochs": 3}}, SHOP.log(20_000)
+    )
     manifest = Store(tmp_path / "m").bundle(1).manifest
     assert outcome.metrics["auc"] > 0.68
     assert manifest.settings["dropout"] == manifest.settings["embedding_l2"] == 0
@@ -129,7 +160,11 @@ def test_position_is_learned_apart_from_relevance(tmp_path):
 def test_checks_before_training_give_a_count_and_an_example(tmp_path, capsys):
     log = SHOP.log(3000)
     clicked = log["clicked"].to_numpy()
-    extra = {"row": np.arange(3000), "rare": np.where(np.arange(3000) % 100, None, "x"), "dwell": clicked * 9.5}
+    extra = {
+        "row": np.arange(3000),
+        "rare": np.where(np.arange(3000) % 100, None, "x"),
+        "dwell": clicked * 9.5,
+    }
     extra["bought"] = clicked * (np.arange(3000) % 4 == 0)
     kinds = {"row": "category", "rare": "category", "dwell": "number", "bought": "category"}
     train(tmp_path / "m", shop_spec(context=kinds, model={"kind": "wide"}), replaced(log, **extra))
@@ -145,7 +180,14 @@ def test_checks_before_training_give_a_count_and_an_example(tmp_path, capsys):
     [
         (["0", "1", "maybe", "1"], {}, r'row 3, column clicked: "maybe" is neither.* 250 row'),
         (["0"] * 4, {}, "single class: all 900 training rows are negative"),
-        (["0", "1"] * 2, {"context": {"user_id": {"type": "category", "hash_buckets": 2**30}}, "model": {"embedding_dim": 1024}}, "GB of memory.*user_id; lower its hash_buckets"),
+        (
+            ["0", "1"] * 2,
+            {
+                "context": {"user_id": {"type": "category", "hash_buckets": 2**30}},
+                "model": {"embedding_dim": 1024},
+            },
+            "GB of memory.*user_id; lower its hash_buckets",
+        ),
         (["0", "1"] * 2, {"training": {"adagrad": {"learning_rate": 1e30}}}, "diverged"),
     ],
 )

@@ -16,17 +16,25 @@ from widerank_training.judging.metrics import auc, measure
 from widerank_training.logs.rows import LABEL, POSITION, WEIGHT
 from widerank_training.preparing.fields import bucket_edges
 
-SPEC = spec_from_mapping({"label": "y", "item": {"x": "category"}, "model": {"embedding_dim": 2, "hidden": [3]}})
+SPEC = spec_from_mapping(
+    {"label": "y", "item": {"x": "category"}, "model": {"embedding_dim": 2, "hidden": [3]}}
+)
 LAYOUT = Layout(fields=(Field(feature="x", side="item", kind="hashed", size=6),))
 SETTINGS = Settings(batch_size=4, wide_rate=0.5, wide_l1=0.45, wide_l2=2, embedding_l2=3, dropout=0)
-ROWS, LABELS, WEIGHTS = np.array([2, 2, 3, 4]), np.array([1, 1, 0, 1], np.float32), np.array([1, 2, 1, 0.1], np.float32)
+ROWS, LABELS, WEIGHTS = (
+    np.array([2, 2, 3, 4]),
+    np.array([1, 1, 0, 1], np.float32),
+    np.array([1, 2, 1, 0.1], np.float32),
+)
 
 
 def after_one_step(arrays, weights=WEIGHTS):
     table = {"rows": ROWS[:, None].astype(np.int32), "quantiles": np.zeros((4, 0), np.float32)}
     table |= {LABEL: LABELS, WEIGHT: weights, POSITION: np.zeros(4, np.int32)}
     model = Model(LAYOUT, dict(arrays))
-    model.train(to_inputs(LAYOUT, {n: Column(v) for n, v in table.items()}), 1, SETTINGS, np.random.default_rng(0))
+    model.train(
+        to_inputs(LAYOUT, {n: Column(v) for n, v in table.items()}), 1, SETTINGS, np.random.default_rng(0)
+    )
     return {name: variable.numpy() for name, variable in model.variables.items()}
 
 
@@ -91,11 +99,16 @@ def test_metrics_agree_with_scikit_learn(seed):
         "accuracy": reference.accuracy_score(labels, scores > 0.5, **weighted),
         "calibration": np.average(scores, weights=weights) / rate,
         "group_auc": np.average(
-            [reference.roc_auc_score(labels[rows], scores[rows], sample_weight=weights[rows]) for rows in mixed],
+            [
+                reference.roc_auc_score(labels[rows], scores[rows], sample_weight=weights[rows])
+                for rows in mixed
+            ],
             weights=[weights[rows].sum() for rows in mixed],
         ),
         "ndcg": np.mean([reference.ndcg_score([labels[r]], [scores[r]]) for r in members if labels[r].any()]),
     }
-    expected["normalized_entropy"] = expected["log_loss"] / reference.log_loss(labels, np.full(400, rate), **weighted)
+    expected["normalized_entropy"] = expected["log_loss"] / reference.log_loss(
+        labels, np.full(400, rate), **weighted
+    )
     measured = measure(labels, logits, weights, groups)
     assert {name: measured[name] for name in expected} == pytest.approx(expected)

@@ -20,7 +20,13 @@ def test_what_was_learned_carries_over_by_value(store, tmp_path):
     rows = save(tmp_path / "rows.parquet", SHOP.log(300, sample=1))
     before = predictions(store, rows)
     today = SHOP.log(3000, day=20)  # New items shift the rows of the others.
-    train(store, shop_spec(training=NEARLY_STILL), today.filter(pc.field("user_id") != "u0"), warm_start=True, promote=False)
+    train(
+        store,
+        shop_spec(training=NEARLY_STILL),
+        today.filter(pc.field("user_id") != "u0"),
+        warm_start=True,
+        promote=False,
+    )
     after = predictions(store, rows, flags=["--version", 3])
     shifts = np.log(after / (1 - after)) - np.log(before / (1 - before))
     assert np.percentile(np.abs(shifts - np.median(shifts)), 95) < 0.01
@@ -43,7 +49,9 @@ def test_a_warm_start_beats_a_cold_one(store, tmp_path):
     today, tomorrow = SHOP.log(4000, day=1), save(tmp_path / "next.parquet", SHOP.log(20_000, day=2))
     assert train(store, shop_spec(), today, warm_start=True).promoted
     train(tmp_path / "cold", shop_spec(), today)
-    warm, cold = (cli("evaluate", tomorrow, "--store", s, "--json").json["log_loss"] for s in (store, tmp_path / "cold"))
+    warm, cold = (
+        cli("evaluate", tomorrow, "--store", s, "--json").json["log_loss"] for s in (store, tmp_path / "cold")
+    )
     assert warm < 0.99 * cold
 
 
@@ -61,7 +69,10 @@ def test_features_can_be_added_and_dropped(store):
 
 @pytest.mark.parametrize(
     ("change", "name"),
-    [({"model": {"embedding_dim": 4}}, "model.embedding_dim"), ({"context": {"age": "category"}}, "age.type")],
+    [
+        ({"model": {"embedding_dim": 4}}, "model.embedding_dim"),
+        ({"context": {"age": "category"}}, "age.type"),
+    ],
 )
 def test_a_change_that_cannot_carry_over_is_refused_by_name(store, change, name):
     with pytest.raises(WiderankError, match=f"{name} changed"):
@@ -69,5 +80,11 @@ def test_a_change_that_cannot_carry_over_is_refused_by_name(store, change, name)
 
 
 def test_the_vocabulary_keeps_to_its_cap(store):
-    train(store, shop_spec(training={"max_vocabulary": 50}), SHOP.log(2000, day=1), warm_start=True, promote=False)
+    train(
+        store,
+        shop_spec(training={"max_vocabulary": 50}),
+        SHOP.log(2000, day=1),
+        warm_start=True,
+        promote=False,
+    )
     assert max(field.size for field in Store(store).bundle(3).manifest.layout.vocabularies) == 2 + 50

@@ -23,10 +23,14 @@ from widerank_training.logs.rows import feature_source, open_logs, read_batches
 def write_catalog(path: Path, spec: Spec, catalog: Catalog) -> int:
     """Returns the number of items."""
     if not spec.item_id:
-        raise WiderankError("a catalog needs `item_id` in the spec: the item feature that a candidate's id fills")
+        raise WiderankError(
+            "a catalog needs `item_id` in the spec: the item feature that a candidate's id fills"
+        )
     sources = {name: feature_source(name, feature) for name, feature in catalog_features(spec).items()}
     (file,) = open_logs([path], spec, sources)
-    schema = pa.schema(zip(distinct_names(file.columns), file.types, strict=True), {DECIMAL_KEY: file.decimal})
+    schema = pa.schema(
+        zip(distinct_names(file.columns), file.types, strict=True), {DECIMAL_KEY: file.decimal}
+    )
     batches = (list(batch.cells.values()) for batch in read_batches(file, sources, all_columns=True))
     write_parquet(catalog.items_file, schema, batches)
     items: int = pq.read_metadata(catalog.items_file).num_rows
@@ -46,7 +50,9 @@ def add_columns(catalog: Catalog, spec: Spec, locate: Callable[[int], str] | Non
     try:
         items = pq.ParquetFile(catalog.items_file)
     except (OSError, pa.ArrowException):
-        raise DamagedStore(f"{catalog.items_file} is missing or damaged; run `widerank items` again") from None
+        raise DamagedStore(
+            f"{catalog.items_file} is missing or damaged; run `widerank items` again"
+        ) from None
 
     def cells(name: str) -> list[pa.Array]:
         columns = items.schema_arrow.names
@@ -62,21 +68,28 @@ def add_columns(catalog: Catalog, spec: Spec, locate: Callable[[int], str] | Non
         parts: list[Column] = []
         for part in cells(name):
             try:
-                parts.append(parse_cells(spec.item[name], part, items.schema_arrow.metadata[DECIMAL_KEY].decode()))
+                parts.append(
+                    parse_cells(spec.item[name], part, items.schema_arrow.metadata[DECIMAL_KEY].decode())
+                )
             except BadValue as error:
-                raise WiderankError(f"{where(sum(map(len, parts)) + error.index)}, column {name}: {error}") from None
+                raise WiderankError(
+                    f"{where(sum(map(len, parts)) + error.index)}, column {name}: {error}"
+                ) from None
         return Column.concat(parts)
 
     keys = parsed(spec.item_id).values
     if (keys == MISSING_KEY).any():
-        raise WiderankError(f"{where(int((keys == MISSING_KEY).argmax()))}, column {spec.item_id}: the id is missing")
+        raise WiderankError(
+            f"{where(int((keys == MISSING_KEY).argmax()))}, column {spec.item_id}: the id is missing"
+        )
     order = keys.argsort(kind="stable")
     if len(repeats := order[1:][keys[order[1:]] == keys[order[:-1]]]):
         row = int(repeats.min())
         value = python_values(pa.concat_arrays(cells(spec.item_id)).slice(row, 1))[0]
         raise WiderankError(
             f"{where(row)}, column {spec.item_id}: the id {shown(value)} is also at "
-            f"{where(int(np.argmax(keys == keys[row])))}. {len(repeats):,} row(s) repeat an id; keep one of each"
+            f"{where(int(np.argmax(keys == keys[row])))}. {len(repeats):,} row(s) repeat an id; keep one of "
+            "each"
         )
     for name in lacking:
         catalog.add(spec, name, parsed(name).take(order))

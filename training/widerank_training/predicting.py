@@ -29,7 +29,9 @@ def predict(paths: Sequence[Path], spec: Spec, logits: Callable[[Table], Array],
         for key, name, kind in zip(_keys(file), distinct_names(file.columns), file.types, strict=True):
             names.setdefault(key, name)
             types[key] = kind if types.get(key, kind) == kind else pa.string()
-    header = distinct_names(["score_input" if name.casefold() == "score" else name for name in names.values()])
+    header = distinct_names(
+        ["score_input" if name.casefold() == "score" else name for name in names.values()]
+    )
     rows = 0
 
     def batches() -> Iterator[list[pa.Array]]:
@@ -39,14 +41,19 @@ def predict(paths: Sequence[Path], spec: Spec, logits: Callable[[Table], Array],
                 for batch in read_batches(file, sources, all_columns=True):
                     scores = pa.array(sigmoid(logits(batch.table)))
                     cells = dict(zip(_keys(file), batch.cells.values(), strict=True))
-                    yield [*(_as_type(cells.get(key), kind, len(scores)) for key, kind in types.items()), scores]
+                    yield [
+                        *(_as_type(cells.get(key), kind, len(scores)) for key, kind in types.items()),
+                        scores,
+                    ]
                     rows += len(scores)
                     show(rows, f"Scored {rows:,} rows")
 
     if output.suffix.lower() == ".csv":
         write_csv(output, [*header, "score"], batches())
     else:
-        write_parquet(output, pa.schema([*zip(header, types.values(), strict=True), ("score", pa.float64())]), batches())
+        write_parquet(
+            output, pa.schema([*zip(header, types.values(), strict=True), ("score", pa.float64())]), batches()
+        )
     return rows
 
 

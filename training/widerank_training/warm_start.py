@@ -28,8 +28,9 @@ class WarmStart:
         for key, before, now in self._fixed_choices():
             if before != now:
                 raise WiderankError(
-                    f"cannot warm-start from version {self.bundle.folder.name}: {key} changed from {before} to "
-                    f"{now}, and what was learned does not carry over. Undo that, or train without --warm-start"
+                    f"cannot warm-start from version {self.bundle.folder.name}: {key} changed from {before} "
+                    f"to {now}, and what was learned does not carry over. Undo that, or train without "
+                    "--warm-start"
                 )
         self.bundle.hold(self)
         self.bundle.verify(training_state=True)

@@ -45,7 +45,9 @@ def run(arguments: list[str]) -> None:
         _fail(f"Error: {error}", REFUSED if isinstance(error, Refused) else MISTAKE)
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
-        advice = ". Free some disk space, then run it again" if error.errno in (errno.ENOSPC, errno.EDQUOT) else ""
+        advice = (
+            ". Free some disk space, then run it again" if error.errno in (errno.ENOSPC, errno.EDQUOT) else ""
+        )
         _fail(f"Error: {place}{error.strerror or error}{advice}", MISTAKE)
     except MemoryError:
         _fail("Error: out of memory", MISTAKE)

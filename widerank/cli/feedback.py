@@ -14,7 +14,9 @@ experiment = typer.Typer(help="A/B tests.", no_args_is_help=True)
 commands.add_typer(experiment, name="experiment")
 
 LogDirs = Annotated[list[Path], typer.Argument(metavar="LOG_DIR...", help="What `serve --log-dir` wrote.")]
-WindowOption = Annotated[str, typer.Option(help="How long after a ranking its feedback counts: 90s, 30m, 2h, 1d.")]
+WindowOption = Annotated[
+    str, typer.Option(help="How long after a ranking its feedback counts: 90s, 30m, 2h, 1d.")
+]
 SinceOption = Annotated[str | None, typer.Option(metavar="T", help="Rankings from this time on, in UTC.")]
 UntilOption = Annotated[str | None, typer.Option(metavar="T", help="Rankings before this time.")]
 
@@ -34,7 +36,9 @@ def _period(window: str, since: str | None, until: str | None) -> dict[str, floa
         except BadValue:
             period[name] = float("nan")
         if text and not period[name] > 0:
-            raise WiderankError(f"--{name} {shown(text)} is not a time such as 2026-03-01 or 2026-03-01T06:00Z")
+            raise WiderankError(
+                f"--{name} {shown(text)} is not a time such as 2026-03-01 or 2026-03-01T06:00Z"
+            )
     if since and until and period["since"] > period["until"]:
         raise WiderankError("--since is later than --until")
     return period
@@ -68,8 +72,9 @@ def start(
 ) -> None:
     """Send a stable share of users to a version."""
     from widerank import releases
+    from widerank_core.store import Store
 
-    started = releases.start_experiment(releases.Store(store), version, share, by)
+    started = releases.start_experiment(Store(store), version, share, by)
     text = f"Experiment {started.number}: {share * 100:g}% of {by} values get version {version}."
     show(as_json, started.model_dump(), text)
 
@@ -78,15 +83,18 @@ def start(
 def stop(store: StoreOption = DEFAULT_STORE, as_json: JsonOption = False) -> None:
     """Send everyone to the live version again."""
     from widerank import releases
+    from widerank_core.store import Store
 
-    stopped = releases.stop_experiment(releases.Store(store))
+    stopped = releases.stop_experiment(Store(store))
     show(as_json, stopped.model_dump(), f"Experiment {stopped.number} is stopped.")
 
 
 @experiment.command()
 def report(
     folders: LogDirs,
-    number: Annotated[int | None, typer.Option("--experiment", help="Default: the latest in the logs.")] = None,
+    number: Annotated[
+        int | None, typer.Option("--experiment", help="Default: the latest in the logs.")
+    ] = None,
     window: WindowOption = "30m",
     since: SinceOption = None,
     until: UntilOption = None,
@@ -111,11 +119,16 @@ def _in_words(result: dict[str, Any]) -> str:
     if result["lift_interval"]:
         low, high = result["lift_interval"]
         verdict = "significant" if result["significant"] else "not significant"
-        lines.append(f"Lift in click rate: {result['lift']:+.1%} (95% interval {low:+.1%} to {high:+.1%}), {verdict}.")
+        lines.append(
+            f"Lift in click rate: {result['lift']:+.1%} (95% interval {low:+.1%} to {high:+.1%}), {verdict}."
+        )
     else:
         lines.append("Too few users have clicked to tell the arms apart.")
     if result["open_rankings"]:
         lines.append(f"{result['open_rankings']:,} rankings can still get clicks.")
     if result["rankings_without_shown_items"]:
-        lines.append(f"{result['rankings_without_shown_items']:,} rankings have no top_k and no view, and are left out.")
+        lines.append(
+            f"{result['rankings_without_shown_items']:,} rankings have no top_k and no view, and are left "
+            "out."
+        )
     return "\n".join(lines)

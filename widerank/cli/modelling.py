@@ -43,13 +43,17 @@ def init(
     result = {"spec": str(output), "context": list(draft.context), "item": list(draft.item)}
     lines = [f"Left out {name}: it {why}" for name, why in draft.left_out.items()]
     lines.append(f"Wrote {output} with {len(draft.context)} context and {len(draft.item)} item features.")
-    show(as_json, result | {"left_out": draft.left_out}, "\n".join([*lines, f"Next: widerank train {output}"]))
+    show(
+        as_json, result | {"left_out": draft.left_out}, "\n".join([*lines, f"Next: widerank train {output}"])
+    )
 
 
 @commands.command()
 def train(
     spec: Annotated[Path, typer.Argument(help="The spec's YAML file.")],
-    data: Annotated[list[str] | None, typer.Option("--train", metavar="FILE", help="Replaces data.train.")] = None,
+    data: Annotated[
+        list[str] | None, typer.Option("--train", metavar="FILE", help="Replaces data.train.")
+    ] = None,
     overrides: SetOption = None,
     warm_start: Annotated[bool, typer.Option("--warm-start", help="Continue from the live version.")] = False,
     resume: Annotated[bool, typer.Option("--resume", help="Go on from the last checkpoint.")] = False,
@@ -74,7 +78,11 @@ def train(
         lines = ["On held-out rows:", figures(outcome.metrics)]
         if outcome.gate:
             lines += ["On those that are new to the live version too:", figures(outcome.gate)]
-        state = "is live" if outcome.promoted else f"is not live; `widerank promote {outcome.version}` makes it so"
+        state = (
+            "is live"
+            if outcome.promoted
+            else f"is not live; `widerank promote {outcome.version}` makes it so"
+        )
         lines += [f"Report: {outcome.report}", f"Version {outcome.version} {state}."]
     show(as_json, asdict(outcome), "\n".join(lines))
     if outcome.refusals:

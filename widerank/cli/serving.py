@@ -22,18 +22,28 @@ def serve(
     host: Annotated[str | None, typer.Option(help="Default: 127.0.0.1.")] = None,
     port: Annotated[int | None, typer.Option(help="Default: 8000.")] = None,
     workers: Annotated[int | None, typer.Option(help="Default: one for every two CPUs.")] = None,
-    threads: Annotated[int | None, typer.Option(help="For a large request. Default: CPUs per worker.")] = None,
+    threads: Annotated[
+        int | None, typer.Option(help="For a large request. Default: CPUs per worker.")
+    ] = None,
     redis_url: Annotated[str | None, typer.Option(help="Hold the vocabularies in this Redis.")] = None,
     redis_timeout_ms: Annotated[float | None, typer.Option(help="Default: 40.")] = None,
-    redis_lease_seconds: Annotated[float | None, typer.Option(help="Until unused tables go. Default: 15.")] = None,
+    redis_lease_seconds: Annotated[
+        float | None, typer.Option(help="Until unused tables go. Default: 15.")
+    ] = None,
     api_key: Annotated[str | None, typer.Option(help="Demand this bearer key.")] = None,
     api_key_file: Annotated[Path | None, typer.Option(help="Read the key here, or generate it.")] = None,
-    no_auth: Annotated[bool | None, typer.Option("--no-auth", help="Allow any address without a key.")] = None,
+    no_auth: Annotated[
+        bool | None, typer.Option("--no-auth", help="Allow any address without a key.")
+    ] = None,
     log_dir: Annotated[Path | None, typer.Option(help="Log impressions and feedback here.")] = None,
     shuffle_share: Annotated[float | None, typer.Option(help="The share of rankings to shuffle.")] = None,
     item_cache_mb: Annotated[float | None, typer.Option(help="Per worker and version. Default: 256.")] = None,
-    vocabulary_cache_entries: Annotated[int | None, typer.Option(help="Per worker. Default: 1048576.")] = None,
-    max_queue_ms: Annotated[float | None, typer.Option(help="Shed load past this wait. Default: 200.")] = None,
+    vocabulary_cache_entries: Annotated[
+        int | None, typer.Option(help="Per worker. Default: 1048576.")
+    ] = None,
+    max_queue_ms: Annotated[
+        float | None, typer.Option(help="Shed load past this wait. Default: 200.")
+    ] = None,
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
     """Serve the store's live version. Each flag is also the variable WIDERANK_<FLAG>."""
@@ -76,4 +86,8 @@ def simulate(
     from widerank.shop import write_shop
 
     spec = write_shop(folder, rows, seed)
-    show(as_json, {"spec": str(spec), "rows": rows}, f"Wrote {rows:,} simulated impressions; their spec is {spec}.")
+    show(
+        as_json,
+        {"spec": str(spec), "rows": rows},
+        f"Wrote {rows:,} simulated impressions; their spec is {spec}.",
+    )

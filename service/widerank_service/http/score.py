@@ -78,9 +78,7 @@ class ScoreRoute:
             request, scorer, assignment, ranking, shuffled, msgspec.Raw(_encode(ranking.entries()))
         )
 
-    async def _record(
-        self, answer: _Answer, request_id: str, now: float, milliseconds: float
-    ) -> None:
+    async def _record(self, answer: _Answer, request_id: str, now: float, milliseconds: float) -> None:
         """Runs once the response is sent."""
         request, scorer, ranking = answer.request, answer.scorer, answer.ranking
         details = {"request_id": request_id, "path": "/score", "status": 200, "version": scorer.version}

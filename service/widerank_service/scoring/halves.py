@@ -16,7 +16,11 @@ COVERAGE, UNKNOWN = "#coverage", "#unknown"
 def item_arrays(model: Model, parts: Parts, table: Table, encoded: Encoded, unknown: Array) -> Arrays:
     """The item graph's outputs, the keys that crosses with the context need, and what a response reports."""
     network = model.network
-    arrays = parts.run(lambda start, stop: network.graphs.side("item", encoded.slice(start, stop)), len(encoded), model.item_cost)
+    arrays = parts.run(
+        lambda start, stop: network.graphs.side("item", encoded.slice(start, stop)),
+        len(encoded),
+        model.item_cost,
+    )
     for name, keys in keys_for_crosses(network.paired["item"], table).items():
         arrays[f"#keys {name}"] = keys.values if keys.offsets is None else _packed(keys.values, keys.offsets)
     return arrays | {COVERAGE: network.encoders["item"].coverage(encoded), UNKNOWN: unknown}

@@ -1,4 +1,4 @@
-"""A bounded cache of all that depends on an item alone. An item's tag hashes its id and what was sent with it."""
+"""A bounded cache of all that depends on an item alone, by a tag that hashes its id and inline features."""
 
 import threading
 from itertools import repeat
@@ -21,7 +21,9 @@ class ItemCache:
         sizes = (array.nbytes + LONGEST_LIST_BYTES * array.dtype.hasobject for array in example.values())
         self.capacity = most_bytes // (_INDEX_BYTES + sum(sizes))
         # Slot 0 stands for "none". Pages that no item has reached take no memory.
-        self._arrays = {name: np.zeros((self.capacity + 1, *a.shape[1:]), a.dtype) for name, a in example.items()}
+        self._arrays = {
+            name: np.zeros((self.capacity + 1, *a.shape[1:]), a.dtype) for name, a in example.items()
+        }
         self._slots: dict[int, int] = {}
         self._tags = np.zeros(self.capacity + 1, np.uint64)
         # Both go by a tag's last bits. A guess at its slot is mostly right, and much quicker than the dict.
@@ -53,7 +55,9 @@ class ItemCache:
             return
         with self._lock:
             offered = zip(tags[wanted].tolist(), wanted.nonzero()[0].tolist(), strict=True)
-            rows = list({tag: row for tag, row in offered if tag not in self._slots}.values())[: self.capacity]
+            rows = list({tag: row for tag, row in offered if tag not in self._slots}.values())[
+                : self.capacity
+            ]
             numbers = np.arange(self._stored, self._stored + len(rows))
             slots, self._stored = numbers % self.capacity + 1, self._stored + len(rows)
             for evicted in self._tags[slots[numbers >= self.capacity]].tolist():

@@ -16,7 +16,9 @@ class Items:
     def __init__(self, spec: Spec, catalog: Table, keys: Array, sent: dict[str, Sent]) -> None:
         self._spec, self._catalog, self._keys, self._sent = spec, catalog, keys, sent
         # Each candidate's place in the catalog, or -1.
-        self._places = find(catalog[spec.item_id].values, keys) if spec.item_id in catalog else np.full(len(keys), -1)
+        self._places = (
+            find(catalog[spec.item_id].values, keys) if spec.item_id in catalog else np.full(len(keys), -1)
+        )
         self.table = {name: self._column(name) for name in spec.item}
 
     def are_just_the_catalog_s(self) -> Array:
@@ -55,4 +57,6 @@ class Items:
         if (known := places >= 0).all():
             return self._catalog[name].take(places)
         listed = self._catalog[name].take(places[known])
-        return Column.concat([listed, all_missing(feature, 1)]).take(np.where(known, known.cumsum() - 1, len(listed)))
+        return Column.concat([listed, all_missing(feature, 1)]).take(
+            np.where(known, known.cumsum() - 1, len(listed))
+        )

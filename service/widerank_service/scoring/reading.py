@@ -79,7 +79,9 @@ class RequestReader:
             return Candidates(cast(list[ItemId], entries), keys, keys)
         if len(types) > 1:
             entries = [entry if isinstance(entry, Candidate) else Candidate(entry) for entry in entries]
-        ids, features, bids, extras = (list(map(attrgetter(name), entries)) for name in Candidate.__struct_fields__)
+        ids, features, bids, extras = (
+            list(map(attrgetter(name), entries)) for name in Candidate.__struct_fields__
+        )
         if any(extras):
             check_nesting("candidates.extra", extras)
         keys = _id_keys(ids, ".id")

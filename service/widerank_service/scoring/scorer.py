@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,16 +11,16 @@ import numpy as np
 
 from widerank_core.catalog import Catalog
 from widerank_core.column import Array, Table, row_count, slice_rows
-from widerank_core.encoding import Encoded, keys_for_crosses, pieces
+from widerank_core.encoding import keys_for_crosses, pieces
 from widerank_core.errors import BadRequest
 from widerank_core.events import new_request_id
 from widerank_core.files import DamagedStore
 from widerank_core.graphs import Arrays
+from widerank_core.layout import CrossSide
 from widerank_core.limits import MAX_CROSS_TERMS, MAX_EXPLAINED
 from widerank_core.logits import sigmoid
 from widerank_core.parsing import all_missing
 from widerank_core.store import Store, StoreState
-from widerank_core.layout import CrossSide
 from widerank_service.scoring.halves import COVERAGE, UNKNOWN, item_arrays, paired_keys
 from widerank_service.scoring.item_cache import ItemCache
 from widerank_service.scoring.items import Items
@@ -61,7 +61,9 @@ class Scorer:
         if catalog and model.spec.item_id:
             catalog.hold(self)
             self._catalog_table = catalog.columns(model.spec)
-        example = self._arrays_of({name: all_missing(feature, 1) for name, feature in model.spec.item.items()})
+        example = self._arrays_of(
+            {name: all_missing(feature, 1) for name, feature in model.spec.item.items()}
+        )
         self._cache = ItemCache(example, int(item_cache_mb * 2**20))
 
     @classmethod
@@ -127,10 +129,14 @@ class Scorer:
             sent = model.reader.inline(candidates, fresh, self.declared)
             watch.lap("parse")
             new = Items(model.spec, self._catalog_table, candidates.keys[fresh], sent)
-        terms = self._count_terms("context", context, 0) + (self._count_terms("item", new.table, 0) if new else 0)
+        terms = self._count_terms("context", context, 0) + (
+            self._count_terms("item", new.table, 0) if new else 0
+        )
 
         # One look-up serves the context and every item that is not cached.
-        queries = context_encoder.queries(context) + (network.encoders["item"].queries(new.table) if new else [])
+        queries = context_encoder.queries(context) + (
+            network.encoders["item"].queries(new.table) if new else []
+        )
         answers = iter(network.vocabularies.rows(queries))
         watch.lap("lookup")
 
@@ -153,7 +159,9 @@ class Scorer:
         ranking.cached_items = len(scores) - len(fresh)
         ranking.coverage = {"context": context_encoder.coverage(encoded), "item": items[COVERAGE]}
         if request.explain:
-            ranking.explanations = explain(network.layout, model.manifest.bias, outputs | context_outputs | items, order)
+            ranking.explanations = explain(
+                network.layout, model.manifest.bias, outputs | context_outputs | items, order
+            )
         watch.lap("rank")
         return ranking
 
@@ -170,7 +178,9 @@ class Scorer:
 
         def pair(start: int, stop: int) -> Arrays:
             part = {name: array[start:stop] for name, array in items.items()}
-            return self._network.graphs.pair(context_outputs, part, context_keys | slice_rows(item_keys, start, stop))
+            return self._network.graphs.pair(
+                context_outputs, part, context_keys | slice_rows(item_keys, start, stop)
+            )
 
         return self._parts.run(pair, len(items[UNKNOWN]), self.model.pair_cost)
 
@@ -180,7 +190,9 @@ class Scorer:
         for cross in self.model.list_crosses[side]:
             terms += math.prod((table[name].lengths for name in cross.features), start=np.ones(1)).sum()
         if earlier + terms > MAX_CROSS_TERMS:
-            reason = f"the request makes {earlier + terms:,.0f} cross terms, past the limit of {MAX_CROSS_TERMS:,}"
+            reason = (
+                f"the request makes {earlier + terms:,.0f} cross terms, past the limit of {MAX_CROSS_TERMS:,}"
+            )
             raise BadRequest("candidates", f"{reason}; send fewer candidates or shorter lists", "limit")
         return terms
 
@@ -190,7 +202,9 @@ class Scorer:
         if spec.item_id and 0 < self.catalog_items <= self._cache.capacity:
             inline = {name: all_missing(f, self.catalog_items) for name, f in spec.item.items() if f.inline}
             for piece in pieces(self._catalog_table | inline, crosses, _FILL_ROWS):
-                self._cache.put(piece[spec.item_id].values, self._arrays_of(piece), np.ones(row_count(piece), bool))
+                self._cache.put(
+                    piece[spec.item_id].values, self._arrays_of(piece), np.ones(row_count(piece), bool)
+                )
                 yield
 
     def _arrays_of(self, table: Table) -> Arrays:

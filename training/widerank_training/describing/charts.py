@@ -55,7 +55,9 @@ def learning_curve(curve: Sequence[Check], best: Check) -> Axes:
 @_chart
 def roc(labels: Array, scores: Array, weights: Array) -> Axes:
     axes = _axes("False positive rate", "True positive rate")
-    positive, negative = (np.append(0, side / (side[-1] or 1)) for side in curve_counts(labels, scores, weights))
+    positive, negative = (
+        np.append(0, side / (side[-1] or 1)) for side in curve_counts(labels, scores, weights)
+    )
     points = np.linspace(0, len(positive) - 1, 300).astype(int)
     axes.plot([0, 1], [0, 1], "--", color=_GREY, label="Chance")
     axes.plot(negative[points], positive[points], color=_BLUE, label="This version")

@@ -47,7 +47,9 @@ def _request(spec: Spec, sample: Table, spellings: Spellings, rank: int, candida
     sample = slice_rows(sample, 0, min(row_count(sample), _ROWS_LOOKED_AT))
 
     def common(features: dict[str, Feature], rows: Table, rank: int) -> dict[str, Any]:
-        return {name: _common(feature, rows[name], spellings[name], rank) for name, feature in features.items()}
+        return {
+            name: _common(feature, rows[name], spellings[name], rank) for name, feature in features.items()
+        }
 
     entries = []
     if spec.item_id and (ids := _by_frequency(sample[spec.item_id], spellings[spec.item_id])):
@@ -55,7 +57,9 @@ def _request(spec: Spec, sample: Table, spellings: Spellings, rank: int, candida
             features = common(spec.item, keep_rows(sample, sample[spec.item_id].values == key), 0)
             entries.append({"id": features.pop(spec.item_id), "features": features})
     else:
-        entries = [{"id": f"item-{n + 1}", "features": common(spec.item, sample, n)} for n in range(candidates)]
+        entries = [
+            {"id": f"item-{n + 1}", "features": common(spec.item, sample, n)} for n in range(candidates)
+        ]
     return {"context": common(spec.context, sample, rank), "candidates": entries}
 
 

@@ -25,7 +25,9 @@ _STRONGEST = 15
 
 def coverage_rates(network: Network, rows: Table) -> dict[str, Rates]:
     encoder = Encoder(Layout(fields=network.layout.fields))
-    parts = [encoder.coverage(encoder(piece, network.vocabularies)) for piece in pieces(rows, [], _PIECE_ROWS)]
+    parts = [
+        encoder.coverage(encoder(piece, network.vocabularies)) for piece in pieces(rows, [], _PIECE_ROWS)
+    ]
     return {
         name: Rates(missing=(states == MISSING_ROW).mean(), unknown=(states == UNKNOWN_ROW).mean())
         for name, states in zip(encoder.features, np.concatenate(parts).T, strict=True)

@@ -18,13 +18,17 @@ _TEMPLATES = jinja2.Environment(
 )
 
 
-def write_report(path: Path, manifest: Manifest, trained: Trained, model: Judged, held_out_logits: Array) -> None:
+def write_report(
+    path: Path, manifest: Manifest, trained: Trained, model: Judged, held_out_logits: Array
+) -> None:
     prepared, wide = trained.prepared, trained.weights.wide
     outcomes = (prepared.held_out[LABEL].values, sigmoid(held_out_logits), weights_of(prepared.held_out))
     rises = insights.importances(manifest.spec, model, prepared.held_out)
     memorised = []
     if wide is not None:
-        memorised = insights.strongest_crosses(manifest.layout, wide, prepared.sample, prepared.plan.spellings)
+        memorised = insights.strongest_crosses(
+            manifest.layout, wide, prepared.sample, prepared.plan.spellings
+        )
     page = _TEMPLATES.get_template("report.html").render(
         manifest=manifest,
         learning_curve=charts.learning_curve(trained.curve, trained.best),

@@ -53,7 +53,10 @@ def write_draft(patterns: Sequence[str], label: str, overrides: Sequence[str], o
 
 def _name_for(path: Path) -> str:
     """Without digits, so that the next day's file gives the same name, and suits the same store."""
-    names = (re.sub(r"[\W\d_]+", "-", text.partition(".")[0]).strip("-") for text in (path.name, path.absolute().parent.name))
+    names = (
+        re.sub(r"[\W\d_]+", "-", text.partition(".")[0]).strip("-")
+        for text in (path.name, path.absolute().parent.name)
+    )
     return next((name for name in names if name.lower() not in ("", "train", "data", "log", "part")), "model")
 
 
@@ -68,7 +71,9 @@ def _draft(sample: Sample, given: Spec) -> Draft:
     label_name = sample.files[0].columns[sample.files[0].require(given.label.column)]
     label, clicks = _label(sample, label_name, given.label)
     draft = Draft(left_out=dict.fromkeys(sample.not_everywhere, "is not in every file"))
-    draft.settings["label"] = label.column if label == Label(column=label.column) else label.model_dump(mode="json")
+    draft.settings["label"] = (
+        label.column if label == Label(column=label.column) else label.model_dump(mode="json")
+    )
     stated = {folded(name): name for name in given.features}
     reserved = {folded(name) for name in (label_name, given.weight, given.position) if name}
     features: dict[str, Feature] = {}
@@ -94,7 +99,9 @@ def _draft(sample: Sample, given: Spec) -> Draft:
             features[name], columns[name] = guessed, column
     _assign_roles(draft, features, columns, given)
     if not draft.context and not draft.item:
-        reasons = "; ".join(f"{name} {why}" for name, why in draft.left_out.items()) or "it has only the label"
+        reasons = (
+            "; ".join(f"{name} {why}" for name, why in draft.left_out.items()) or "it has only the label"
+        )
         raise WiderankError(f"{sample.files[0].path} has no column to learn from: {reasons}")
     return draft
 
@@ -107,7 +114,12 @@ def _label(sample: Sample, name: str, label: Label) -> tuple[Label, Array]:
     counts = Counter(text.casefold() for text in texts)
     usual = {text.casefold() for text in label.positive + label.negative}
     is_stated = "positive" in label.model_fields_set
-    if len(counts) == 2 and "" not in counts and not is_stated and (not usual & counts.keys() or "-1" in counts):
+    if (
+        len(counts) == 2
+        and "" not in counts
+        and not is_stated
+        and (not usual & counts.keys() or "-1" in counts)
+    ):
         # The rarer value is the click, unless its own words deny it.
         def negativity(text: str) -> tuple[bool, int]:
             return text == "-1" or hints.suggests(text, _NEGATIVE_WORDS), counts[text.casefold()]
@@ -118,12 +130,14 @@ def _label(sample: Sample, name: str, label: Label) -> tuple[Label, Array]:
     if len(strays := np.flatnonzero(np.isnan(clicks))):
         first = int(strays[np.lexsort((sample.rows[strays], sample.file_numbers[strays]))[0]])
         raise WiderankError(
-            f"{sample.locate(first)}, column {name}: {shown(texts[first])} is neither positive nor negative, like "
-            f"{len(strays):,} of {len(texts):,} rows. Mend them, or say which values are which, as in "
-            "--set 'label.positive=[4, 5]' --set 'label.negative=[1, 2, 3]'"
+            f"{sample.locate(first)}, column {name}: {shown(texts[first])} is neither positive nor "
+            f"negative, like {len(strays):,} of {len(texts):,} rows. Mend them, or say which values are "
+            "which, as in --set 'label.positive=[4, 5]' --set 'label.negative=[1, 2, 3]'"
         )
     if clicks.min() == clicks.max():
-        raise WiderankError(f"column {name} has a single class: {len(texts):,} rows are all like {shown(texts[0])}")
+        raise WiderankError(
+            f"column {name} has a single class: {len(texts):,} rows are all like {shown(texts[0])}"
+        )
     return label, clicks
 
 
@@ -145,8 +159,14 @@ def _unusable(name: str, values: list[Any]) -> str | None:
     return None
 
 
-def _useless(name: str, feature: Feature, column: Column, values: list[Any], clicks: Array, sample: Sample) -> str | None:
-    if feature.type == "number" and len(np.unique(column.values)) == len(column) >= 20 and not (column.values % 1).any():
+def _useless(
+    name: str, feature: Feature, column: Column, values: list[Any], clicks: Array, sample: Sample
+) -> str | None:
+    if (
+        feature.type == "number"
+        and len(np.unique(column.values)) == len(column) >= 20
+        and not (column.values % 1).any()
+    ):
         steps = np.diff(column.values[np.lexsort((sample.rows, sample.file_numbers))])
         if (steps > 0).mean() > 0.99 or (steps < 0).mean() > 0.99 or np.ptp(column.values) < len(column):
             return "numbers the rows"
@@ -177,5 +197,9 @@ def _assign_roles(draft: Draft, features: dict[str, Feature], columns: Table, gi
     times = [n for n, f in draft.context.items() if f.type == "time" and roles.orders_the_log(columns[n])]
     # A user's sign-up time is a time too, but not the row's.
     times = [name for name in times if not (user and roles.follows_from(columns[user], columns[name]))]
-    chosen = {"time": next(iter(times), None), "group": user, "item_id": item_id if item_id in draft.item else None}
+    chosen = {
+        "time": next(iter(times), None),
+        "group": user,
+        "item_id": item_id if item_id in draft.item else None,
+    }
     draft.settings |= {key: name for key, name in chosen.items() if name}

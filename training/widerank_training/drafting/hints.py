@@ -8,15 +8,19 @@ def _words(text: str) -> frozenset[str]:
 
 
 ID = _words("id ids uid uuid guid key code sku asin isbn ean upc zip zipcode postcode postal hash")
-KIND = _words("type kind category cat class group segment status region channel country city os device browser gender")
+KIND = _words(
+    "type kind category cat class group segment status region channel country city os device browser gender"
+)
 QUANTITY = _words(
-    "age year years price cost amount count counts num n total sum mean avg length duration size weight height "
-    "width distance score rating rate ratio days hours minutes seconds months gain loss income salary views "
-    "clicks visits purchases orders sessions stock quantity qty"
+    "age year years price cost amount count counts num n total sum mean avg length duration size weight "
+    "height width distance score rating rate ratio days hours minutes seconds months gain loss income "
+    "salary views clicks visits purchases orders sessions stock quantity qty"
 )
 TIME = _words("time timestamp ts date datetime day hour at epoch dt")
 USER = _words("user customer visitor shopper member account client viewer uid")
-ITEM = _words("item product movie sku ad article video content listing track song book offer creative asin job")
+ITEM = _words(
+    "item product movie sku ad article video content listing track song book offer creative asin job"
+)
 OF_AN_ITEM = ITEM | _words("price brand genre genres tags title banner campaign advertiser seller author")
 OF_A_REQUEST = USER | _words(
     "site device browser os platform session query country city geo ip page referrer context age gender sex "
@@ -41,7 +45,13 @@ def names_an_id(name: str) -> bool:
 
 
 def names_a_model_output(name: str) -> bool:
-    own = words_of(name) in (["logged", "score"], ["model", "version"], ["candidate", "id"], ["request", "id"], ["shuffled"])
+    own = words_of(name) in (
+        ["logged", "score"],
+        ["model", "version"],
+        ["candidate", "id"],
+        ["request", "id"],
+        ["shuffled"],
+    )
     return own or suggests(name, _words("propensity probability prediction predicted pctr"))
 
 

@@ -77,15 +77,19 @@ def _time(name: str, texts: list[str]) -> Feature | None:
             return None
         digits = [text.removesuffix(".0") for text in texts]
         texts, epochs = digits, _all_fit(lambda text: 1e9 < epoch_seconds(text) < 2e9 or named, texts)
-        if compact := next((f for f in _COMPACT_TIMES if (named or "%Y" in f) and fits(f, exactly=True)), None):
+        if compact := next(
+            (f for f in _COMPACT_TIMES if (named or "%Y" in f) and fits(f, exactly=True)), None
+        ):
             return Feature(type="time", format=compact)
         return Feature(type="time") if epochs else None
     if (mark := _DAY_AND_MONTH.fullmatch(texts[0])) and all(map(_DAY_AND_MONTH.fullmatch, texts)):
         forms = product((("%d", "%m"), ("%m", "%d")), ("%Y", "%y"), _CLOCKS)
         fitting = [f for order, year, clock in forms if fits(f := mark[1].join([*order, year]) + clock)]
         if len(fitting) > 1:
-            setting = f"context.{name}={{type: time, format: \"{fitting[0]}\"}}"
-            raise _Unclear(texts[0], f"could have the day or the month first; give its format, as in --set '{setting}'")
+            setting = f'context.{name}={{type: time, format: "{fitting[0]}"}}'
+            raise _Unclear(
+                texts[0], f"could have the day or the month first; give its format, as in --set '{setting}'"
+            )
         if fitting:
             return Feature(type="time", format=fitting[0])
     return Feature(type="time") if _all_fit(epoch_seconds, texts) else None
@@ -106,11 +110,16 @@ def _are_numbers(name: str, distinct: list[str], texts: list[str], decimal: str)
     if hints.names_an_id(name):
         return False
     # A stray word must not turn a column of amounts into categories unnoticed.
-    strays, is_amount = set(others), hints.suggests(name, hints.QUANTITY) or any("." in text for text in distinct)
+    strays, is_amount = (
+        set(others),
+        hints.suggests(name, hints.QUANTITY) or any("." in text for text in distinct),
+    )
     few = sum(text in strays for text in texts) < (1 - _MOSTLY) * len(texts)
     if is_amount and len(distinct) > 20 and (few or all(map(_GROUPED_NUMBER.fullmatch, others))):
         raise _Unclear(
-            others[0], f"is not a number, though others in the column are. Mend it, or pass --set context.{name}=category"
+            others[0],
+            "is not a number, though others in the column are. Mend it, or pass --set "
+            f"context.{name}=category",
         )
     return False
 

@@ -18,7 +18,9 @@ def id_of(things: frozenset[str], features: dict[str, Feature], columns: Table) 
 def is_position(name: str, values: Column) -> bool:
     words, numbers = set(hints.words_of(name)), values.values[~np.isnan(values.values)]
     named = bool(words & {"position", "pos", "rank", "slot"}) and words <= hints.POSITION
-    return named and len(numbers) > 0 and numbers.min() in (0, 1) and set(numbers) <= set(range(_MOST_POSITIONS))
+    return (
+        named and len(numbers) > 0 and numbers.min() in (0, 1) and set(numbers) <= set(range(_MOST_POSITIONS))
+    )
 
 
 def orders_the_log(times: Column) -> bool:
@@ -36,7 +38,9 @@ def follows_from(key: Column, column: Column) -> bool:
     return len(agree) >= 10 and bool(1 - agree.mean() <= 0.05 * (1 - by_chance))
 
 
-def side_of(name: str, feature: Feature, columns: Table, item_id: str | None, user: str | None) -> tuple[Side, bool]:
+def side_of(
+    name: str, feature: Feature, columns: Table, item_id: str | None, user: str | None
+) -> tuple[Side, bool]:
     """The side, and whether only requests can supply it."""
     if name == item_id or (item_id and follows_from(columns[item_id], columns[name])):
         return "item", False

@@ -30,7 +30,7 @@ class Sample:
     rows: Array  # Each row's index within its file.
 
     def locate(self, index: int) -> str:
-        return self.files[self.file_numbers[index]].locate(int(self.rows[index]))
+        return self.files[int(self.file_numbers[index])].locate(int(self.rows[index]))
 
 
 def read_sample(paths: Sequence[Path], data: Data, label: str) -> Sample:
@@ -40,7 +40,10 @@ def read_sample(paths: Sequence[Path], data: Data, label: str) -> Sample:
     named = [name for name in files[0].columns if name]
     names = [name for name in named if all(file.find(name) is not None for file in files)]
     places = [[file.require(name) for name in names] for file in files]
-    types = [{file.types[at[column]] for file, at in zip(files, places, strict=True)} for column in range(len(names))]
+    types = [
+        {file.types[at[column]] for file, at in zip(files, places, strict=True)}
+        for column in range(len(names))
+    ]
     parts: list[pa.Table] = []
     share, seen = 1.0, 0
     with progress_bar(None) as show:
@@ -50,7 +53,9 @@ def read_sample(paths: Sequence[Path], data: Data, label: str) -> Sample:
                 rows = np.arange(seen, seen := seen + len(arrays[0]))
                 draws = uniform(rows.astype(np.uint64), "sample")
                 kept = np.flatnonzero(draws < share)
-                cells = [_in_one_type(array.take(kept), kinds) for array, kinds in zip(arrays, types, strict=True)]
+                cells = [
+                    _in_one_type(array.take(kept), kinds) for array, kinds in zip(arrays, types, strict=True)
+                ]
                 columns = [draws[kept], np.full(len(kept), number), rows[kept] - first, *cells]
                 parts.append(pa.table(columns, names=list(map(str, range(len(columns))))))
                 while sum(map(len, parts)) > _MOST_ROWS or sum(part.nbytes for part in parts) > _MOST_BYTES:
@@ -60,7 +65,9 @@ def read_sample(paths: Sequence[Path], data: Data, label: str) -> Sample:
     if not seen:
         raise WiderankError(f"{paths[0]} has no rows")
     table = pa.concat_tables(parts)
-    _, numbers, indices, *cells = (c.combine_chunks() for c in table.take(table[0].to_numpy().argsort()).columns)
+    _, numbers, indices, *cells = (
+        c.combine_chunks() for c in table.take(table[0].to_numpy().argsort()).columns
+    )
     others = [name for name in named if name not in names]
     return Sample(files, dict(zip(names, cells, strict=True)), others, numbers.to_numpy(), indices.to_numpy())
 

@@ -29,7 +29,9 @@ class LoggedCatalog:
         """The raw values of each item by column, or None where the catalog lacks it."""
         if not self._loaded or self._loaded[0] != item_id:
             table = self._file.read().combine_chunks()
-            own = parse_cells(Feature(type="category"), table[find_column(item_id, self.columns)].chunk(0)).values
+            own = parse_cells(
+                Feature(type="category"), table[find_column(item_id, self.columns)].chunk(0)
+            ).values
             order = own.argsort()
             self._loaded = (item_id, table, own[order], order)
         _, table, sorted_keys, order = self._loaded

@@ -13,7 +13,12 @@ from widerank_training.logs.names import folded
 from widerank_training.logs.output import as_text
 
 TIMESTAMP = pa.timestamp("us", "UTC")
-_TYPES = {"category": pa.string(), "categories": pa.list_(pa.string()), "number": pa.float64(), "time": TIMESTAMP}
+_TYPES = {
+    "category": pa.string(),
+    "categories": pa.list_(pa.string()),
+    "number": pa.float64(),
+    "time": TIMESTAMP,
+}
 _OWN_TYPES = {
     "request_id": pa.string(),
     "served_at": TIMESTAMP,
@@ -54,9 +59,12 @@ class Columns:
                 self.features[name] = feature
             elif name in self.features and self.features[name].type != feature.type:
                 self.types[name] = pa.string()  # Text suits either type.
-        for name, source in ((spec.time and spec.time.column, "served_at"), (spec.position, "position")):
-            if name and self._add(name, _OWN_TYPES[source]):
-                self.own[name] = source
+        for source, column in (
+            ("served_at", spec.time.column if spec.time else None),
+            ("position", spec.position),
+        ):
+            if column and self._add(column, _OWN_TYPES[source]):
+                self.own[column] = source
         if spec.weight and self._add(spec.weight, pa.string()):
             self.weights.add(spec.weight)
         if spec.group:
@@ -69,7 +77,9 @@ class Columns:
         return bool(name) and not taken
 
     def _is_taken(self, name: str) -> bool:
-        return name in self.types or (len(self.types) < 2 * _MOST_OTHER_COLUMNS and folded(name) in map(folded, self.types))
+        return name in self.types or (
+            len(self.types) < 2 * _MOST_OTHER_COLUMNS and folded(name) in map(folded, self.types)
+        )
 
     def _free(self, name: str) -> str:
         while self._is_taken(name):
@@ -78,13 +88,15 @@ class Columns:
 
 
 def stored(values: Sequence[Any], kind: pa.DataType, feature: Feature | None) -> pa.Array:
-    """Values in the one spelling that the value rules give them, so that they score as they did when served."""
+    """Values as the value rules spell them, so that they score as they did when they were served."""
     if not feature or kind != _TYPES[feature.type]:
         return pa.array(map(as_text, values), kind, size=len(values))
     if feature.type == "category":
         return pa.array([category(value) or None for value in values], kind)
     if feature.type == "categories":
-        return pa.array([list(filter(None, map(category, list_items(v, feature.separator)))) for v in values], kind)
+        return pa.array(
+            [list(filter(None, map(category, list_items(v, feature.separator)))) for v in values], kind
+        )
     if feature.type == "number":
         return pa.array(numbers(values), kind, from_pandas=True)
     return as_timestamps(times(values, feature.format))

@@ -36,7 +36,10 @@ def write_dataset(roots: Sequence[Path], period: Period, output: Path) -> dict[s
         of_catalogs = (name for catalog in catalogs.values() for name in catalog.columns)
         columns = Columns([model.spec for model in join.models.values()], [*of_catalogs, *join.extra_names])
         if columns.dropped:
-            say(f"Warning: {len(columns.dropped):,} names of extra values are past the limit, and get no column")
+            say(
+                f"Warning: {len(columns.dropped):,} names of extra values are past the limit, and get no "
+                "column"
+            )
 
         def batches() -> Iterator[list[pa.Array]]:
             for batch in _batched(join.rankings(connection)):
@@ -50,7 +53,10 @@ def write_dataset(roots: Sequence[Path], period: Period, output: Path) -> dict[s
         write_parquet(output, pa.schema(columns.types), batches())
     complete_until = datetime.fromtimestamp(max(period.closed_until, period.since, 0), UTC).isoformat()
     if join.counts["open_rankings"]:
-        say(f"{join.counts['open_rankings']:,} rankings can still get clicks, and are held back. To get them later: --since {complete_until}")
+        say(
+            f"{join.counts['open_rankings']:,} rankings can still get clicks, and are held back. To get "
+            f"them later: --since {complete_until}"
+        )
     return totals | dict(join.counts) | {"complete_until": complete_until}
 
 
@@ -65,11 +71,15 @@ def _batched(rankings: Iterator[Joined]) -> Iterator[list[Joined]]:
         yield batch
 
 
-def _arrays(batch: list[Joined], join: Join, catalogs: dict[str, LoggedCatalog], columns: Columns) -> list[pa.Array]:
+def _arrays(
+    batch: list[Joined], join: Join, catalogs: dict[str, LoggedCatalog], columns: Columns
+) -> list[pa.Array]:
     """Rankings of one model and catalog are read together, and then put back in order."""
     groups: dict[tuple[str, str | None], list[tuple[int, Joined]]] = {}
     for number, ranking in enumerate(batch):
-        groups.setdefault((ranking.impression.model, ranking.impression.catalog), []).append((number, ranking))
+        groups.setdefault((ranking.impression.model, ranking.impression.catalog), []).append(
+            (number, ranking)
+        )
     parts, order = [], []
     for (model, catalog), members in groups.items():
         rankings = [ranking for _, ranking in members]
@@ -79,7 +89,9 @@ def _arrays(batch: list[Joined], join: Join, catalogs: dict[str, LoggedCatalog],
     return [pa.concat_arrays(arrays).take(places) for arrays in zip(*parts, strict=True)]
 
 
-def _group_arrays(rankings: list[Joined], spec: Spec, catalog: LoggedCatalog | None, columns: Columns) -> list[pa.Array]:
+def _group_arrays(
+    rankings: list[Joined], spec: Spec, catalog: LoggedCatalog | None, columns: Columns
+) -> list[pa.Array]:
     shown = [(ranking.impression, item) for ranking in rankings for item in ranking.items]
     ids = [item.candidate.id for _, item in shown]
     listed = _catalog_values(ids, spec, catalog, columns)
@@ -112,14 +124,19 @@ def _group_arrays(rankings: list[Joined], spec: Spec, catalog: LoggedCatalog | N
     return [array(name, kind) for name, kind in columns.types.items()]
 
 
-def _catalog_values(ids: list[Any], spec: Spec, catalog: LoggedCatalog | None, columns: Columns) -> list[dict[str, Any]]:
+def _catalog_values(
+    ids: list[Any], spec: Spec, catalog: LoggedCatalog | None, columns: Columns
+) -> list[dict[str, Any]]:
     """Under the names of the file's columns. A feature that this version did not take from it is left out."""
     if not catalog or not spec.item_id:
         return [{}] * len(ids)
     not_taken = spec.features.keys() - catalog_features(spec).keys()
     places = {name: find_column(name, catalog.columns) for name in columns.types if name not in not_taken}
     sources = {name: catalog.columns[place] for name, place in places.items() if place is not None}
-    rows = [{name: row[at] for name, at in sources.items()} if row else {} for row in catalog.rows(spec.item_id, category_keys(ids))]
+    rows = [
+        {name: row[at] for name, at in sources.items()} if row else {}
+        for row in catalog.rows(spec.item_id, category_keys(ids))
+    ]
     if catalog.decimal == ",":
         for name, feature in (columns.features | spec.features).items():
             for row in rows if feature.type == "number" and name in sources else ():
@@ -139,5 +156,8 @@ def _stored_or_missing(cells: list[Any], kind: pa.DataType, feature: Feature | N
                 stored([cell], kind, feature)
             except BadValue as error:
                 cells[place], broken, example = None, broken + 1, error
-        say(f"Warning: {broken:,} values that the serving version ignored are stored as missing, such as: {example}")
+        say(
+            f"Warning: {broken:,} values that the serving version ignored are stored as missing, such as: "
+            f"{example}"
+        )
         return stored(cells, kind, feature)

@@ -22,7 +22,9 @@ from widerank_training.logs.database import database, insert_rows
 
 _Z_95 = NormalDist().inv_cdf(0.975)
 _FEWEST_CLICKING_USERS = 5
-_PER_USER = "SELECT sum(shown)::DOUBLE, sum(clicks)::DOUBLE, sum(expected) FROM rankings WHERE arm = $1 GROUP BY unit"
+_PER_USER = (
+    "SELECT sum(shown)::DOUBLE, sum(clicks)::DOUBLE, sum(expected) FROM rankings WHERE arm = $1 GROUP BY unit"
+)
 
 
 @dataclass(frozen=True)
@@ -46,8 +48,16 @@ def lift(control: Users, treatment: Users) -> dict[str, Any]:
     """The relative change in click rate, with a 95% interval."""
     known = control.clicks.any() and treatment.impressions.any()
     ratio = treatment.click_rate / control.click_rate if known else None
-    if ratio is None or min(np.count_nonzero(arm.clicks) for arm in (control, treatment)) < _FEWEST_CLICKING_USERS:
-        return {"lift": None if ratio is None else ratio - 1, "lift_interval": None, "p_value": None, "significant": False}
+    if (
+        ratio is None
+        or min(np.count_nonzero(arm.clicks) for arm in (control, treatment)) < _FEWEST_CLICKING_USERS
+    ):
+        return {
+            "lift": None if ratio is None else ratio - 1,
+            "lift_interval": None,
+            "p_value": None,
+            "significant": False,
+        }
     error = math.sqrt(control.variance_of_log_rate + treatment.variance_of_log_rate) or 1e-12
     p_value = 2 * NormalDist().cdf(-abs(math.log(ratio)) / error)
     interval = [ratio * math.exp(sign * _Z_95 * error) - 1 for sign in (-1, 1)]
@@ -64,8 +74,8 @@ def experiment_report(roots: Sequence[Path], period: Period, number: int | None)
         if number not in join.experiments:
             known = ", ".join(map(str, sorted(join.experiments))) or "none"
             raise WiderankError(
-                f"the logs hold no ranking of {f'experiment {number}' if number else 'an experiment'} (they have: "
-                f"{known}). A request takes part only if it sends the feature that --by names"
+                f"the logs hold no ranking of {f'experiment {number}' if number else 'an experiment'} (they "
+                f"have: {known}). A request takes part only if it sends the feature that --by names"
             )
 
         def rows() -> Iterator[tuple[Any, ...]]:
@@ -75,9 +85,17 @@ def experiment_report(roots: Sequence[Path], period: Period, number: int | None)
                     versions[assignment.arm].add(impression.version)
                     by_position = join.models[impression.model].position_logits
                     expected = sum(_as_shown(item, by_position) for item in items)
-                    yield assignment.arm, assignment.unit, len(items), sum(item.clicked for item in items), expected
+                    yield (
+                        assignment.arm,
+                        assignment.unit,
+                        len(items),
+                        sum(item.clicked for item in items),
+                        expected,
+                    )
 
-        totals.execute("CREATE TABLE rankings (arm VARCHAR, unit VARCHAR, shown BIGINT, clicks BIGINT, expected DOUBLE)")
+        totals.execute(
+            "CREATE TABLE rankings (arm VARCHAR, unit VARCHAR, shown BIGINT, clicks BIGINT, expected DOUBLE)"
+        )
         insert_rows(totals, "rankings", rows())
         per_user = {arm: list(totals.execute(_PER_USER, [arm]).fetchnumpy().values()) for arm in versions}
     arms = {arm: {"versions": sorted(versions[arm])} | _figures(*sums) for arm, sums in per_user.items()}

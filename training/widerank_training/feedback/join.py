@@ -1,4 +1,4 @@
-"""Matching feedback to rankings, in bounded memory. DuckDB joins and sorts ids; the lines stay in their files."""
+"""Matching feedback to rankings in bounded memory: DuckDB joins ids, and the lines stay in their files."""
 
 import math
 import time
@@ -39,7 +39,8 @@ COUNTED = (
 )
 
 _JOIN = """
-    WITH rankings AS (SELECT request_id, min(time) AS time, min((file, start)) AS place FROM lines GROUP BY ALL)
+    WITH rankings AS (
+        SELECT request_id, min(time) AS time, min((file, start)) AS place FROM lines GROUP BY ALL)
     SELECT request_id, place[1], place[2], events.id, events.event, events.time
     FROM rankings LEFT JOIN events USING (request_id) ORDER BY rankings.time, request_id, events.time"""
 
@@ -111,7 +112,9 @@ class Join:
                     sources = (impression.model, impression.catalog)
                     last_uses[sources] = max(impression.time, last_uses.get(sources, 0))
                     extras = (c.extra for c in impression.candidates if isinstance(c, Candidate))
-                    self.extra_names |= dict.fromkeys(chain.from_iterable(filter(None, [impression.extra, *extras])))
+                    self.extra_names |= dict.fromkeys(
+                        chain.from_iterable(filter(None, [impression.extra, *extras]))
+                    )
                     if impression.assignment:
                         self.experiments.add(impression.assignment.experiment)
                     yield impression.request_id, impression.time, number, offset
@@ -121,7 +124,7 @@ class Join:
             self.catalogs += [catalog] if catalog and catalog not in self.catalogs else []
 
     def _events(self) -> Iterator[tuple[Any, ...]]:
-        """Those whose request id dates from the period. One with an id that is none of ours goes by its own time."""
+        """Those whose request id dates from the period. One with a foreign id goes by its own time."""
         for path in files_since(self.folders, FEEDBACK, self.period.since):
             for _, event in records(path, Event, self.counts):
                 if self.period.since <= (request_time(event.request_id) or event.time) < self.period.until:
@@ -142,10 +145,12 @@ class Join:
                 items = self._shown(impression, (row[3:] for row in events if row[4]))
                 self.counts["rankings" if items else "rankings_without_shown_items"] += 1
                 if items:
-                    yield Joined(msgspec.structs.replace(impression, candidates=[], scores=msgspec.Raw()), items)
+                    yield Joined(
+                        msgspec.structs.replace(impression, candidates=[], scores=msgspec.Raw()), items
+                    )
 
     def _shown(self, impression: Impression, events: Iterable[tuple[str, str, float]]) -> list[Shown]:
-        """A clicked item was seen, even if its `view` was lost. A repeated id's feedback goes to its first place."""
+        """A click implies a view. A repeated id's feedback goes to its first place."""
         candidates = [c if isinstance(c, Candidate) else Candidate(c) for c in impression.candidates]
         places: dict[str, int] = {}
         seen: dict[str, set[int]] = {"click": set(), "view": set()}
@@ -161,4 +166,7 @@ class Join:
                 seen[kind].add(places[item])
         shown = sorted(seen["view"] | seen["click"]) if seen["view"] else range(impression.top_k or 0)
         scores = msgspec.json.decode(impression.scores, type=list[_Score])
-        return [Shown(place + 1, candidates[place], scores[place].score, place in seen["click"]) for place in shown]
+        return [
+            Shown(place + 1, candidates[place], scores[place].score, place in seen["click"])
+            for place in shown
+        ]

@@ -45,7 +45,9 @@ def records(path: Path, kind: type[T], counts: Counter[str]) -> Iterator[tuple[i
         for line in file:
             try:
                 if (found := formats.decode(line).format) > LOG_FORMAT:
-                    raise WiderankError(f"{path} has format {found}; this release reads up to {LOG_FORMAT}. Upgrade Widerank")
+                    raise WiderankError(
+                        f"{path} has format {found}; this release reads up to {LOG_FORMAT}. Upgrade Widerank"
+                    )
                 yield offset, decoder.decode(line)
             except (msgspec.DecodeError, UnicodeError):
                 counts["torn_lines"] += bool(line.strip())

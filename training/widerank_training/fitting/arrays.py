@@ -72,7 +72,7 @@ def fill_untrained_rows(weights: Arrays, layout: Layout, is_untrained: Array) ->
 
 
 def position_logits(positions: Array, is_untrained: Array) -> tuple[float, Array]:
-    """The first position's logit, and every slot's relative to it. An unseen slot takes the seen one above it."""
+    """The first position's logit, and each slot's relative to it. An unseen slot takes the one above."""
     seen = np.flatnonzero(~is_untrained)
     nearest = seen[np.maximum(seen.searchsorted(np.arange(POSITION_SLOTS), side="right") - 1, 0)]
     if is_untrained[-1]:  # A row without a position then counts as first.

@@ -27,7 +27,6 @@ from widerank_training.warm_start import WarmStart
 _CHECKPOINTS = "checkpoints"
 
 
-
 class Trials(Stored):
     """The held-out loss of each candidate tried so far, so that a resumed search does not repeat them."""
 
@@ -125,7 +124,12 @@ def _search(spec: Spec, prepared: Prepared, options: list[Settings]) -> tuple[Se
 
 
 def _train(
-    spec: Spec, prepared: Prepared, settings: Settings, warm: WarmStart | None, cluster: Cluster | None, checkpoints: Path
+    spec: Spec,
+    prepared: Prepared,
+    settings: Settings,
+    warm: WarmStart | None,
+    cluster: Cluster | None,
+    checkpoints: Path,
 ) -> tuple[Model, Loop]:
     model = Model(prepared.plan.layout, _starting_arrays(spec, prepared, settings, warm), cluster)
     loop = Loop(spec, prepared, settings, model, cluster)

@@ -102,7 +102,10 @@ class Loop:
 
     def _first_shard(self, round_number: int) -> int:
         epoch, place = divmod(round_number, self._rounds)
-        return int(np.random.default_rng([self._spec.training.seed, epoch]).permutation(self._rounds)[place]) * self._workers
+        return (
+            int(np.random.default_rng([self._spec.training.seed, epoch]).permutation(self._rounds)[place])
+            * self._workers
+        )
 
     def _load(self, round_number: int) -> tuple[dict[str, Any], int, np.random.Generator]:
         """This worker's shard, and the number of steps that all workers take on theirs."""
@@ -164,7 +167,9 @@ class Loop:
         def joined(name: str) -> Array:
             return np.concatenate([table[name].values for table in self._held_out])
 
-        logits = self._model.logits(self._held_out, average) + self._plan.true_logit_offset(self._spec.training)
+        logits = self._model.logits(self._held_out, average) + self._plan.true_logit_offset(
+            self._spec.training
+        )
         if self._spec.position:
             logits += (self._model.average if average else self._model.weights)["positions"].numpy()[
                 joined(POSITION)

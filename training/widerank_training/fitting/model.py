@@ -52,7 +52,9 @@ class Model:
         shared = tf.nest.map_structure(tf.convert_to_tensor, (inputs, numbers, masks))
         # Within one call, TensorFlow lets an exchange between workers have only one size.
         at_once = 1 if self._cluster else max(steps, 1)
-        calls = ((bounds[at : at + at_once + 1], starts[at : at + at_once]) for at in range(0, steps, at_once))
+        calls = (
+            (bounds[at : at + at_once + 1], starts[at : at + at_once]) for at in range(0, steps, at_once)
+        )
         return sum(float(self._call(f"train {bool(masks)}", self._steps, *shared, *call)) for call in calls)
 
     def logits(self, tables: Iterable[Table], average: bool = False) -> Array:
@@ -91,7 +93,9 @@ class Model:
         shapes = (tf.TensorShape([]), tf.TensorShape([None]))
         return tf.while_loop(lambda start, _: start < count, more, (0, tf.zeros([0])), shapes)[1]
 
-    def _steps(self, inputs: dict[str, Any], numbers: Tensors, masks: list[Tensor], bounds: Tensor, starts: Tensor) -> Tensor:
+    def _steps(
+        self, inputs: dict[str, Any], numbers: Tensors, masks: list[Tensor], bounds: Tensor, starts: Tensor
+    ) -> Tensor:
         """The loop runs inside the graph: Python would cost more than a small step does."""
 
         def step(number: Tensor, loss: Tensor) -> tuple[Tensor, Tensor]:
@@ -109,7 +113,10 @@ class Model:
         """Each step takes its masks from a random place in these, which is far cheaper than drawing them."""
         layers = sum(name.startswith("kernel-") for name in self.weights) - 1 if rate else 0
         shapes = [(_NOISE_ROWS, self.weights[f"kernel-{layer}"].shape[1]) for layer in range(layers)]
-        return [(random.integers(2**16, size=shape, dtype=np.uint16) >= rate * 2**16) / np.float32(1 - rate) for shape in shapes]
+        return [
+            (random.integers(2**16, size=shape, dtype=np.uint16) >= rate * 2**16) / np.float32(1 - rate)
+            for shape in shapes
+        ]
 
     def _step(
         self, batch: dict[str, Any], numbers: Tensors, drop: Callable[[Tensor, int], Tensor] | None

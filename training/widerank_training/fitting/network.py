@@ -25,7 +25,7 @@ Tensors = dict[str, Tensor]
 
 
 def to_inputs(layout: Layout, table: Table) -> dict[str, Any]:
-    """Encoded rows as plain arrays. A column of lists becomes its values, their rows and the rows' offsets."""
+    """Encoded rows as plain arrays. A column of lists becomes its values, their rows and offsets."""
     count = row_count(table)
     kept = (
         table[CROSSES_KEPT].values

@@ -7,7 +7,7 @@ import numpy as np
 from widerank_core.layout import Stored
 from widerank_core.spec import Spec
 
-# A log with more rows than this trains once. A smaller one tries candidates until it has trained on so many rows.
+# A larger log trains once. A smaller one tries candidates until it has trained on so many rows in all.
 MOST_ROWS_TO_SEARCH = 500_000
 ROWS_TO_SEARCH_WITH = 10_000_000
 
@@ -37,13 +37,15 @@ def _option(*values: float) -> dict[str, float]:
 _PAPER = _option(0.05, 0.5, 0.02, 0.05, 0, 0, 0) | {"averaging": 0}
 # The quickest to train come first.
 _CANDIDATES = [
-    _option(0.005, 1, 0.02, 0.02, 0.1, 0.2, 0),  # Gentle, and stopped early: weak signals, or drift.
+    _option(0.01, 0.5, 0.02, 0.02, 0.1, 0.2, 0),  # Gentle, and stopped early: weak signals, or drift.
     _option(0.1, 0.5, 0.02, 0.05, 1, 0, 0),  # A fast wide part.
     _option(0.5, 0.1, 0.02, 0.1, 0.1, 0, 0),  # Memorising: pairs of ids nearly decide the label.
     _option(0.02, 3, 0.02, 0.05, 8, 0.3, 1),  # Strongly regularised, and trained for long.
     _option(0.02, 3, 0.005, 0.15, 1.5, 0, 1),  # Embeddings first: tastes that generalise.
 ]
-_WIDE_CANDIDATES: list[dict[str, float]] = [{"wide_rate": rate, "wide_l1": 0.5} for rate in (0.05, 0.2, 0.02, 0.6)]
+_WIDE_CANDIDATES: list[dict[str, float]] = [
+    {"wide_rate": rate, "wide_l1": 0.5} for rate in (0.05, 0.2, 0.02, 0.6)
+]
 
 
 def candidates(spec: Spec, rows: int, earlier: dict[str, Any] | None) -> list[Settings]:
@@ -67,7 +69,9 @@ def candidates(spec: Spec, rows: int, earlier: dict[str, Any] | None) -> list[Se
         options = options[-1:] if spec.model.has_deep else options[:1]
     # Candidates that differ only in what the spec cannot state, or in a part that is off, are one.
     unused = {"unknown_prior"} | (set() if spec.model.has_wide else {"wide_rate", "wide_l1"})
-    merged = [Settings.model_validate({"batch_size": _batch_size(rows)} | option | fixed) for option in options]
+    merged = [
+        Settings.model_validate({"batch_size": _batch_size(rows)} | option | fixed) for option in options
+    ]
     return list({settings.model_dump_json(exclude=unused): settings for settings in merged}.values())
 
 

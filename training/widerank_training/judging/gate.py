@@ -66,7 +66,7 @@ class Evidence:
 
     @property
     def is_enough(self) -> bool:
-        rows = np.count_nonzero(self.weights)
+        rows = int(np.count_nonzero(self.weights))
         return rows >= FEWEST_ROWS and FEWEST_OF_A_CLASS <= self.positives <= rows - FEWEST_OF_A_CLASS
 
     def base_rate_losses(self) -> Array:
@@ -86,14 +86,17 @@ def compare(evidence: Evidence, logits: Array, live_logits: Array) -> Verdict:
         )
         return Verdict({"rows": rows}, [reason])
     losses, live_losses = (log_losses(evidence.labels, values) for values in (logits, live_logits))
-    loss, live_loss, base_loss = (evidence.mean(v)[0] for v in (losses, live_losses, evidence.base_rate_losses()))
+    loss, live_loss, base_loss = (
+        evidence.mean(v)[0] for v in (losses, live_losses, evidence.base_rate_losses())
+    )
     scores, rate = sigmoid(logits), evidence.mean(evidence.labels)[0]
     calibration = evidence.mean(scores)[0] / rate
     figures = {"rows": rows, "log_loss": loss, "live_log_loss": live_loss, "base_rate_log_loss": base_loss}
     verdict = Verdict(figures | {"calibration": calibration})
     if not evidence.shows_signal(logits):
         verdict.refusals.append(
-            f"it does not beat the constant base rate beyond noise (log loss {loss:.4f} against {base_loss:.4f})"
+            f"it does not beat the constant base rate beyond noise (log loss {loss:.4f} against "
+            f"{base_loss:.4f})"
         )
     harm, noise = evidence.mean(losses - live_losses)
     if harm > noise + RETRAINING_NOISE * live_loss:
@@ -110,8 +113,8 @@ def compare(evidence: Evidence, logits: Array, live_logits: Array) -> Verdict:
 
 def missing_jumps(rates: Mapping[str, Rates], live_rates: Mapping[str, Rates]) -> list[str]:
     return [
-        f"{name} is missing in {rates[name].missing:.0%} of held-out rows, against {live.missing:.0%} for the "
-        "live version"
+        f"{name} is missing in {rates[name].missing:.0%} of held-out rows, against {live.missing:.0%} for "
+        "the live version"
         for name, live in live_rates.items()
         if name in rates and rates[name].missing - live.missing > MISSING_JUMP
     ]
@@ -139,7 +142,9 @@ def _as_read_by(live: Spec, spec: Spec, prepared: Prepared) -> Table:
     if reading(live) == reading(spec):
         return prepared.held_out
     live = live.model_copy(update={"data": spec.data, "label": spec.label, "weight": None, "group": None})
-    sources = {name: replace(source, required=name == LABEL) for name, source in labelled_sources(live).items()}
+    sources = {
+        name: replace(source, required=name == LABEL) for name, source in labelled_sources(live).items()
+    }
     training, validation = log_files(spec)
     wanted = prepared.held_out[ROW].values
     with tempfile.TemporaryDirectory(dir=prepared.folder) as scratch:

@@ -45,7 +45,9 @@ class Judged:
 
 
 def metrics_of(rows: Table, logits: Array) -> Metrics:
-    return measure(rows[LABEL].values, logits, weights_of(rows), rows[GROUP].values if GROUP in rows else None)
+    return measure(
+        rows[LABEL].values, logits, weights_of(rows), rows[GROUP].values if GROUP in rows else None
+    )
 
 
 def evaluate(paths: Sequence[Path], spec: Spec, model: Judged) -> Metrics:

@@ -218,7 +218,11 @@ class ParquetFile(LogFile):
     def __init__(self, path: Path) -> None:
         self.path, self._pattern = path, glob.escape(str(path.absolute()))
         with self._reading() as connection:
-            schema = connection.sql("FROM read_parquet($1) LIMIT 0", params=[self._pattern]).to_arrow_table().schema
+            schema = (
+                connection.sql("FROM read_parquet($1) LIMIT 0", params=[self._pattern])
+                .to_arrow_table()
+                .schema
+            )
         self.columns, self.types = schema.names, schema.types
 
     def batches(self, places: Sequence[int]) -> Iterator[list[pa.Array]]:

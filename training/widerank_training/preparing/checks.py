@@ -40,15 +40,15 @@ def check_feature(feature: Feature, column: Column, labels: Array, known: dict[i
             right = (rates > (labels.mean() + 0.5) / 2) == (labels == 1)
             return Finding(
                 "leak",
-                f"looks like a leak: alone, it gives the label away in {right.sum():,} of {rows:,} rows (such "
-                f"as {example(np.flatnonzero(right & (labels == 1)))}, which is positive)",
+                f"looks like a leak: alone, it gives the label away in {right.sum():,} of {rows:,} rows "
+                f"(such as {example(np.flatnonzero(right & (labels == 1)))}, which is positive)",
             )
         unusual = _differs_from_the_usual(column)
         if _is_surely_no_chance(labels[unusual], labels.mean()):
             return Finding(
                 "leak",
-                f"looks like a leak: all {unusual.sum():,} of {rows:,} rows in which it does not have its usual "
-                f"value (such as {example(np.flatnonzero(unusual))}) are positive",
+                f"looks like a leak: all {unusual.sum():,} of {rows:,} rows in which it does not have its "
+                f"usual value (such as {example(np.flatnonzero(unusual))}) are positive",
             )
     if missing.mean() >= _NEARLY_ALL:
         others = (

@@ -162,5 +162,7 @@ def find_crosses(fields: list[Field], training: Table, held_out: Table) -> list[
 
 
 def _best(model: _LinearModel, candidates: list[Members]) -> list[Gain]:
-    helping = sorted((gain for gain in map(model.gain, candidates) if gain.helps), key=lambda gain: -gain.share)
+    helping = sorted(
+        (gain for gain in map(model.gain, candidates) if gain.helps), key=lambda gain: -gain.share
+    )
     return list(islice((gain for gain in helping if not model.is_redundant(gain.members)), _SHORTLIST))

@@ -32,8 +32,8 @@ def check_fits(spec: Spec, layout: Layout) -> None:
     largest = max(needs, key=needs.__getitem__)
     if needed > usable:
         raise WiderankError(
-            f"training this model needs about {needed / 1e9:,.1f} GB of memory, and {usable / 1e9:,.1f} GB is "
-            f"usable here. The largest part is {largest}"
+            f"training this model needs about {needed / 1e9:,.1f} GB of memory, and {usable / 1e9:,.1f} GB "
+            f"is usable here. The largest part is {largest}"
         )
     if layout.wide_rows > _MOST_ROWS:
         raise WiderankError(

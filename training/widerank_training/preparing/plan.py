@@ -40,7 +40,7 @@ class Plan(Stored):
         return evened
 
     def true_logit_offset(self, training: Training) -> float:
-        """From a logit as it is trained to a true one. Keeping a share w of the negatives divides the odds by w."""
+        """From a trained logit to a true one. Keeping a share w of negatives divides the odds by w."""
         return math.log(training.negative_rate) + self.class_logit
 
 

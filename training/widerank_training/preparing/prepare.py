@@ -134,8 +134,8 @@ def _usable(table: Table, spec: Spec, crosses: list[Cross]) -> Table:
     for cross in crosses:
         if (terms := term_counts([cross.features], table, row_count(table)).max(initial=0)) > MAX_CROSS_TERMS:
             raise WiderankError(
-                f"the cross {' x '.join(cross.features)} has {terms:,.0f} terms in one row, past the limit of "
-                f"{MAX_CROSS_TERMS:,}; shorten its lists or drop it"
+                f"the cross {' x '.join(cross.features)} has {terms:,.0f} terms in one row, past the limit "
+                f"of {MAX_CROSS_TERMS:,}; shorten its lists or drop it"
             )
     return shards.with_fewer_negatives(table, spec.training) if spec.training.negative_rate < 1 else table
 

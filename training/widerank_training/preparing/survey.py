@@ -81,8 +81,8 @@ class Survey:
         if self.positives in (0, self.training_rows):
             side, example = ("positive", label.positive) if self.positives else ("negative", label.negative)
             raise WiderankError(
-                f"column {label.column} has a single class: all {self.training_rows:,} training rows are {side} "
-                f"(such as {example[0]}). A model needs both positive and negative rows"
+                f"column {label.column} has a single class: all {self.training_rows:,} training rows are "
+                f"{side} (such as {example[0]}). A model needs both positive and negative rows"
             )
         if not 0 < self.positive_weight < self.weight:
             raise WiderankError("all positive rows, or all negative rows, have a weight of 0")

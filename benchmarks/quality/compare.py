@@ -1,0 +1,103 @@
+"""Wide, deep and both, beside the peers. Each job has one CPU."""
+
+import multiprocessing
+import os
+import sys
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+from sklearn.metrics import log_loss, roc_auc_score
+
+from benchmarks.common import WORK, print_machine, print_table, train, widerank
+from benchmarks.quality.sets import data_sets
+
+SEEDS = (0, 1, 2)
+
+
+def take_a_cpu(cpus):
+    os.sched_setaffinity(0, [cpus.get()])
+    os.environ |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+
+
+def ours(data_set, kind, seed):
+    with tempfile.TemporaryDirectory(dir=WORK) as folder:
+        store = Path(folder) / "models"
+        outcome = train(
+            store,
+            data_set.spec,
+            data_set.train,
+            "--set",
+            f"model.kind={kind}",
+            "--set",
+            f"training.seed={seed}",
+        )
+        measured = widerank("evaluate", data_set.test, "--store", store)
+    result = measured["auc"], measured["log_loss"], outcome["seconds"]
+    print(
+        data_set.name, kind, seed, "{:.4f} / {:.4f} in {:.0f} s".format(*result), file=sys.stderr, flush=True
+    )
+    return result
+
+
+def peers(data_set):
+    from benchmarks.quality.peers import PEERS, Rows
+
+    rows = Rows(data_set)
+    results = {name: peer(rows) for name, peer in PEERS.items()}
+    print(data_set.name, results, file=sys.stderr, flush=True)
+    return results
+
+
+def cell(auc, loss, *_):
+    return f"{auc:.4f} / {loss:.4f}"
+
+
+def truth(data_set):
+    if data_set.name != "shop":
+        return ""
+    labels, scores = pq.read_table(data_set.test, columns=["clicked", "true_probability"]).columns
+    return cell(roc_auc_score(labels, scores), log_loss(labels, scores))
+
+
+def main(names):
+    print_machine()
+    WORK.mkdir(parents=True, exist_ok=True)
+    sets, context = list(data_sets(names)), multiprocessing.get_context("spawn")
+    cpus, count = context.Queue(), len(os.sched_getaffinity(0))
+    for cpu in os.sched_getaffinity(0):
+        cpus.put(cpu)
+    with ProcessPoolExecutor(count, context, take_a_cpu, (cpus,)) as pool:
+        both = [
+            [pool.submit(ours, s, "wide_and_deep", seed) for seed in SEEDS[: 3 if s.is_real else 1]]
+            for s in sets
+        ]
+        parts = {kind: [pool.submit(ours, s, kind, 0) for s in sets] for kind in ("wide", "deep")}
+        others = [pool.submit(peers, s) for s in sets]
+    both, others = (
+        [np.array([job.result() for job in jobs]) for jobs in both],
+        [job.result() for job in others],
+    )
+
+    def spread(values):
+        return f"{values.mean():.4f} ({values.min():.4f} to {values.max():.4f})"
+
+    rows = [
+        [s.name, spread(r[:, 0]), spread(r[:, 1]), f"{r[:, 2].max():.0f}"]
+        for s, r in zip(sets, both, strict=True)
+        if s.is_real
+    ]
+    print_table(
+        "Default settings: mean and range of three seeds", ["Set", "AUC", "Log loss", "Longest run, s"], rows
+    )
+    rows = [["Wide & Deep", *(cell(*results.mean(axis=0)) for results in both)]]
+    rows += [[kind.capitalize(), *(cell(*job.result()) for job in jobs)] for kind, jobs in parts.items()]
+    rows += [[name, *(cell(*results[name]) for results in others)] for name in others[0]]
+    rows.append(["True probabilities", *map(truth, sets)])
+    print_table(
+        "AUC / log loss on the test files",
+        ["", *(s.name + " (simulated)" * (not s.is_real) for s in sets)],
+        rows,
+    )
