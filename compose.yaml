@@ -22,7 +22,7 @@ services:
     volumes:
       - models:/models
       - logs:/logs:ro
-      - ${DATA_DIR:-.}:/data:ro
+      - {type: bind, source: "${DATA_DIR:-.}", target: /data, read_only: true}
 
   service:
     build: {context: ., dockerfile: docker/serve.Dockerfile}

@@ -1,7 +1,7 @@
 """`train`, from a spec to a live version: prepare, fit, export, describe, publish, judge, promote."""
 
 import shutil
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -21,6 +21,7 @@ from widerank_training.describing.report import write_report
 from widerank_training.fitting.cluster import Cluster
 from widerank_training.fitting.finish import Trained
 from widerank_training.fitting.fit import assist, fit
+from widerank_training.items import add_columns
 from widerank_training.judging.gate import Evidence, Verdict, judge
 from widerank_training.judging.scored import Judged, metrics_of
 from widerank_training.preparing.plan import Prepared
@@ -71,6 +72,11 @@ def _publish(spec: Spec, store: Store, trained: Trained) -> int:
         bundle = _write_version(spec, trained, folder)
         Scorer(Model(bundle, 0)).replay_probes()
         with store.locked():
+            if catalog := store.catalog(store.state()):
+                with suppress(
+                    WiderankError
+                ):  # What the catalog lacks is said when the version is to go live.
+                    add_columns(catalog, spec)
             return store.publish(bundle)
 
 

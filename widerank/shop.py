@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from widerank_core.column import Array
+from widerank_core.errors import WiderankError
 from widerank_core.logits import log_odds, sigmoid
 from widerank_training.logs.output import write_csv
 
@@ -161,9 +162,14 @@ def save_csv(path: Path, table: pa.Table) -> None:
 
 def write_shop(folder: Path, rows: int, seed: int) -> Path:
     """A log, a catalog and their spec. Returns the spec's path."""
-    shop = Shop(seed)
+    shop, spec = Shop(seed), folder / "shop.yaml"
+    is_ours = spec.exists() and spec.read_bytes().startswith(SPEC.encode().partition(b"\n")[0])
+    for name in ("clicks.csv", "items.csv", "shop.yaml"):
+        if (folder / name).exists() and not is_ours:
+            raise WiderankError(f"{folder / name} exists, and is not the simulator's; choose another folder")
     folder.mkdir(parents=True, exist_ok=True)
+    if not is_ours:
+        spec.write_text(SPEC)
     save_csv(folder / "clicks.csv", shop.log(rows))
     save_csv(folder / "items.csv", shop.catalog())
-    (folder / "shop.yaml").write_text(SPEC)
-    return folder / "shop.yaml"
+    return spec

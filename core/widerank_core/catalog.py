@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from widerank_core.column import Array, Column, Table
+from widerank_core.errors import WiderankError
 from widerank_core.files import DamagedStore, hold_for, map_array, read_record, replacing, write_record
 from widerank_core.hashing import digest, file_digest
 from widerank_core.layout import Stored
@@ -75,6 +76,11 @@ class Catalog:
         table = {}
         for name, feature in catalog_features(spec).items():
             values, offsets = _file_names(spec, name)
+            if values not in checksums:
+                raise WiderankError(
+                    f"the catalog is not ready for this version's feature {name}. `widerank promote` and "
+                    "`experiment start` make it so; in Python, pass with_catalog=False"
+                )
             table[name] = Column(mapped(values), mapped(offsets) if feature.type == "categories" else None)
         return table
 

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from pydantic import Field, SecretStr
+from pydantic import Field, SecretStr, field_validator
+from pydantic_core import PydanticCustomError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from widerank_core.resources import usable_cpus
@@ -29,6 +30,13 @@ class Settings(BaseSettings):
     item_cache_mb: float = Field(256, ge=0)
     vocabulary_cache_entries: int = Field(2**20, ge=1)
     max_queue_ms: float = Field(200, gt=0)
+
+    @field_validator("api_key")
+    @classmethod
+    def _trimmed(cls, key: SecretStr | None) -> SecretStr | None:
+        if key is not None and not key.get_secret_value().strip():
+            raise PydanticCustomError("blank", "should not be blank")
+        return key and SecretStr(key.get_secret_value().strip())
 
     @property
     def worker_count(self) -> int:

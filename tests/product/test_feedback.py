@@ -10,7 +10,9 @@ import pytest
 import widerank
 from tests.processes import Service, wait_for
 from tests.support import SHOP, cli, predictions, replaced, same_scores, save, shop_request, shop_spec
+from widerank_core.store import Store
 from widerank_service.event_log import RotatingFile
+from widerank_training.feedback.columns import as_weights
 from widerank_training.feedback.experiments import Users, lift
 
 WINDOW = 3
@@ -34,6 +36,8 @@ def dataset(logs, *flags, window=f"{WINDOW}s"):
 
 def test_only_what_was_shown_becomes_a_row(store, tmp_path):
     logs = tmp_path / "logs"
+    with Store(store).locked():  # As if another version had it on that side.
+        Store(store).update(declared_context=("price",))
     cli(
         "items",
         save(tmp_path / "items.parquet", replaced(SHOP.catalog(), colour=["red"] * 60)),
@@ -41,7 +45,8 @@ def test_only_what_was_shown_becomes_a_row(store, tmp_path):
         store,
     )
     with Service(store, "--log-dir", logs / "a") as first, Service(store, "--log-dir", logs / "b") as second:
-        request = shop_request(1, top_k=3, extra={"page": "home", "age": 5})
+        request = shop_request(1, top_k=3, extra={"page": "home", "age": 5, "position": "side"})
+        request["context"]["price"] = 9999
         request["candidates"] = [
             "i1",
             {"id": "i2", "features": {"price": "9.5"}, "extra": {"source": 7}},
@@ -71,6 +76,7 @@ def test_only_what_was_shown_becomes_a_row(store, tmp_path):
     assert rows["position"].to_pylist() == [1, 2, 3, 1, 5]
     assert rows["clicked"].to_pylist() == ["0", "1", "0", "0", "1"]
     assert rows["page"].to_pylist() == ["home"] * 3 + [None] * 2
+    assert rows["extra_position"][0].as_py() == "side"
     by_item = {row["item_id"]: row for row in rows.slice(0, 3).to_pylist()}
     assert (
         by_item["i2"]["price"],
@@ -156,6 +162,10 @@ def test_a_failing_disk_never_stops_scoring(shared_store, tmp_path):
         (tmp_path / "logs/impressions").unlink()
         service.score(shop_request(top_k=2))
         wait_for(lambda: service.metric("widerank_impressions_written_total") == 1)
+
+
+def test_a_broken_weight_counts_as_one():
+    assert as_weights([2, "0.5", None, -1, "1.2 kg"]).to_pylist() == [2, 0.5, 1, 1, 1]
 
 
 def test_files_rotate(tmp_path):

@@ -79,6 +79,10 @@ def test_a_version_waits_for_a_column_that_the_catalog_lacks(store, tmp_path):
     )
     (refusal,) = train(store, spec, log).refusals
     assert 'the catalog has no column "colour"' in refusal
+    assert (
+        cli("evaluate", tmp_path / "models.parquet", "--version", 3, "--store", store, "--json").json["rows"]
+        == 30_000
+    )
     assert "colour" in cli("promote", 3, "--store", store, status=3).err
 
     cli(
@@ -92,6 +96,14 @@ def test_a_version_waits_for_a_column_that_the_catalog_lacks(store, tmp_path):
     red, blue = (by_id(scorer.score({}, [{"id": "i1", "features": {"colour": c}}])) for c in ("red", "blue"))
     assert by_id(scorer.score({}, ["i1"])) == pytest.approx(red, abs=1e-6) != blue
     assert len(list(Store(store).catalogs.iterdir())) == 1
+
+
+def test_the_simulator_overwrites_only_its_own_files(tmp_path):
+    for _ in range(2):
+        cli("simulate", tmp_path / "shop", "--rows", 100)
+    (tmp_path / "clicks.csv").write_text("mine")
+    assert "not the simulator's" in cli("simulate", tmp_path, status=2).err
+    assert (tmp_path / "clicks.csv").read_text() == "mine"
 
 
 def test_commands_on_a_missing_store_say_what_to_do(tmp_path):

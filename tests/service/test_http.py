@@ -128,6 +128,7 @@ def test_the_service_keeps_to_its_openapi_document(shared_store, tmp_path):
 
 def test_another_address_needs_a_key(shared_store):
     assert "--api-key" in cli("serve", "--host", "0.0.0.0", "--store", shared_store, status=2).err
+    assert "blank" in cli("serve", "--api-key", " ", status=2).err
     assert "WIDERANK_PORT" in cli("serve", "--port", 70_000, status=2).err
 
 

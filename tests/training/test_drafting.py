@@ -133,6 +133,20 @@ def test_an_unclear_column_asks_for_a_setting(tmp_path, values, message, setting
     assert drafted(tmp_path, columns, "y", "--set", setting)[0].features["x"].type == kind
 
 
+def test_what_is_stated_is_kept_and_checked(tmp_path):
+    columns = {
+        "thing": RANDOM.integers(50, size=500),
+        "x": RANDOM.random(500),
+        "y": RANDOM.integers(2, size=500),
+    }
+    assert (
+        'Did you mean "thing"'
+        in drafted(tmp_path, columns, "y", "--set", "item.thingg=category", status=2).err
+    )
+    spec, _ = drafted(tmp_path, columns, "y", "--set", "item_id=thing", "--set", "crosses=[[x, thing]]")
+    assert (spec.item_id, types(spec.item), len(spec.crosses)) == ("thing", {"thing": "category"}, 1)
+
+
 def test_an_existing_spec_is_not_overwritten(tmp_path):
     (tmp_path / "spec.yaml").write_text("mine")
     assert "--force" in drafted(tmp_path, SHOP.log(200), "clicked", status=2).err

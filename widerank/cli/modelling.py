@@ -103,7 +103,7 @@ def evaluate(
     from widerank_training.judging import scored
     from widerank_training.logs.paths import find_files
 
-    scorer = Scorer.load(store, version)
+    scorer = Scorer.load(store, version, with_catalog=False)
     model = scored.Judged(scorer.logits, scorer.model.manifest.position_logits)
     metrics = scored.evaluate(find_files(files), for_other_files(scorer.model.spec, overrides or ()), model)
     show(as_json, {"version": scorer.version} | metrics, f"Version {scorer.version}:\n{figures(metrics)}")
@@ -124,7 +124,7 @@ def predict(
     from widerank_training import predicting
     from widerank_training.logs.paths import find_files
 
-    scorer = Scorer.load(store, version)
+    scorer = Scorer.load(store, version, with_catalog=False)
     spec = for_other_files(scorer.model.spec, overrides or ())
     rows = predicting.predict(find_files(files), spec, scorer.logits, output)
     result = {"version": scorer.version, "rows": rows, "output": str(output)}

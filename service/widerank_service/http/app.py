@@ -34,7 +34,7 @@ def create_app() -> FastAPI:
     json_logs.configure()
     worker = Worker(Settings())
     secret = worker.settings.api_key
-    key = secret.get_secret_value().strip().encode() if secret else None
+    key = secret.get_secret_value().encode() if secret else None
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:

@@ -67,11 +67,17 @@ class Scorer:
         self._cache = ItemCache(example, int(item_cache_mb * 2**20))
 
     @classmethod
-    def load(cls, store: str | Path = "models", version: int | None = None) -> Self:
+    def load(
+        cls, store: str | Path = "models", version: int | None = None, *, with_catalog: bool = True
+    ) -> Self:
         """The store's live version, or the given one, with the store's catalog."""
         opened = Store(store)
         state, version = opened.state(), opened.live_version() if version is None else version
-        scorer = cls(Model(opened.bundle(version), version), opened.catalog(state), declared_in(state))
+        scorer = cls(
+            Model(opened.bundle(version), version),
+            opened.catalog(state) if with_catalog else None,
+            declared_in(state),
+        )
         scorer.replay_probes()
         return scorer
 

@@ -15,7 +15,7 @@ from widerank_core.column import Array, Column, Table
 from widerank_core.errors import BadValue, WiderankError, shown
 from widerank_core.files import replacing
 from widerank_core.limits import MAX_TEXT_CHARACTERS
-from widerank_core.spec import Feature, Label, Spec
+from widerank_core.spec import SIDES, Feature, Label, Spec
 from widerank_core.spec_file import apply_override, spec_from_mapping
 from widerank_core.values import category, category_keys, each, list_items
 from widerank_training.drafting import hints, roles
@@ -38,14 +38,25 @@ def write_draft(patterns: Sequence[str], label: str, overrides: Sequence[str], o
     for override in overrides:
         apply_override(override, stated)
     placeholder = {"context": {_PLACEHOLDER: "category"}, "label": {"column": label}}
-    given = spec_from_mapping(placeholder, overrides)
+    # These name features, which are not known yet. They are checked once the draft is whole.
+    later = ("item_id=", "crosses=")
+    given = spec_from_mapping(
+        placeholder, [override for override in overrides if not override.startswith(later)]
+    )
+    given = given.model_copy(update={"item_id": stated.get("item_id")})
     paths = find_files(patterns)
     sample = read_sample(paths, given.data, label)
+    for feature in given.features.keys() - {_PLACEHOLDER}:
+        sample.files[0].require(feature)
     draft = _draft(sample, given)
     name = stated.pop("name", _name_for(paths[0]))
     data = {"train": [_from_folder(pattern, output.parent) for pattern in patterns]} | stated.pop("data", {})
     others = {key: value for key, value in stated.items() if key not in ("label", "context", "item")}
     draft.settings = {"name": name, "data": data} | draft.settings | others
+    sides = {side: {n: f.model_dump() for n, f in getattr(draft, side).items()} for side in SIDES}
+    spec_from_mapping(
+        draft.settings | sides, [override for override in overrides if override.startswith(later)]
+    )
     with replacing(output) as path:
         path.write_text(as_yaml(draft, len(sample.rows)), encoding="utf-8")
     return draft
@@ -186,7 +197,9 @@ def _is_position(name: str, sample: Sample) -> bool:
 
 
 def _assign_roles(draft: Draft, features: dict[str, Feature], columns: Table, given: Spec) -> None:
-    item_id = given.item_id or roles.id_of(hints.ITEM, features, columns)
+    if given.item_id in features:
+        features[str(given.item_id)] = Feature(type="category")
+    item_id = given.item_id if given.item_id in features else roles.id_of(hints.ITEM, features, columns)
     user = roles.id_of(hints.USER, features, columns)
     sides = {folded(name): given.side_of(name) for name in given.features}
     for name, feature in features.items():

@@ -22,7 +22,10 @@ _COMPACT_TIMES = ("%Y%m%d", "%y%m%d%H", "%Y%m%d%H", "%Y%m%d%H%M", "%Y%m%d%H%M%S"
 _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p", " %H:%M:%S.%f")
 _DAY_AND_MONTH = re.compile(r"[0-9]{1,2}([./-])[0-9]{1,2}\1(?:[0-9]{4}|[0-9]{2})(?: .*)?")
 _COMMA_NUMBER = re.compile(r"[+-]?(?:[0-9]+|[0-9]{1,3}(?:\.[0-9]{3})+(?=,))(?:,[0-9]+)?")
-_GROUPED_NUMBER = re.compile(r"[+-]?[0-9]{1,3}(?:,[0-9]{3})*(?:\.[0-9]+)?")
+# Such as 1,234.5 or $9.99 or 12 kg.
+_DRESSED_NUMBER = re.compile(
+    r"[+-]?[$€£¥]? ?[0-9]+(?:[, '][0-9]{3})*(?:[.,][0-9]+)? ?(?:[$€£¥%]|[A-Za-z]{1,3})?"
+)
 _LEADING_ZERO = re.compile(r"0[0-9]")
 _MOSTLY = 0.98
 
@@ -75,12 +78,18 @@ def _time(name: str, texts: list[str]) -> Feature | None:
         named = hints.suggests(name, hints.TIME)
         if hints.names_an_id(name) or not (named or len(texts) >= 20):
             return None
-        digits = [text.removesuffix(".0") for text in texts]
+        first, digits = texts[0], [text.removesuffix(".0") for text in texts]
         texts, epochs = digits, _all_fit(lambda text: 1e9 < epoch_seconds(text) < 2e9 or named, texts)
         if compact := next(
             (f for f in _COMPACT_TIMES if (named or "%Y" in f) and fits(f, exactly=True)), None
         ):
             return Feature(type="time", format=compact)
+        if {"date", "timestamp", "datetime"} & set(hints.words_of(name)) and all(
+            3e4 < float(t) < 7e4 for t in texts
+        ):
+            raise _Unclear(
+                first, "looks like a spreadsheet's day number. Save the column as dates, such as 2024-01-31"
+            )
         return Feature(type="time") if epochs else None
     if (mark := _DAY_AND_MONTH.fullmatch(texts[0])) and all(map(_DAY_AND_MONTH.fullmatch, texts)):
         forms = product((("%d", "%m"), ("%m", "%d")), ("%Y", "%y"), _CLOCKS)
@@ -115,7 +124,7 @@ def _are_numbers(name: str, distinct: list[str], texts: list[str], decimal: str)
         hints.suggests(name, hints.QUANTITY) or any("." in text for text in distinct),
     )
     few = sum(text in strays for text in texts) < (1 - _MOSTLY) * len(texts)
-    if is_amount and len(distinct) > 20 and (few or all(map(_GROUPED_NUMBER.fullmatch, others))):
+    if is_amount and len(distinct) > 20 and (few or all(map(_DRESSED_NUMBER.fullmatch, others))):
         raise _Unclear(
             others[0],
             "is not a number, though others in the column are. Mend it, or pass --set "

@@ -1,14 +1,18 @@
 """The columns of a training file that is made from logs, and how raw values are stored in them."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from widerank_core.errors import BadValue
+from widerank_core.progress import say
 from widerank_core.spec import Feature, Spec
 from widerank_core.times import times
-from widerank_core.values import category, list_items, numbers
+from widerank_core.values import category, list_items, number, numbers
 from widerank_training.logs.names import folded
 from widerank_training.logs.output import as_text
 
@@ -28,13 +32,13 @@ _OWN_TYPES = {
     "logged_score": pa.float64(),
     "shuffled": pa.bool_(),
 }
-_MOST_OTHER_COLUMNS = 500
+MOST_EXTRA_COLUMNS = 500
 
 
 class Columns:
     """Every column that one of the specs reads, then the log's own, then whatever else was logged."""
 
-    def __init__(self, specs: Sequence[Spec], other_names: Iterable[str]) -> None:
+    def __init__(self, specs: Sequence[Spec], of_catalogs: Iterable[str], extra_names: Iterable[str]) -> None:
         """The newest spec comes last, and wins where two disagree about a name."""
         self.types: dict[str, pa.DataType] = {}
         self.features: dict[str, Feature] = {}
@@ -44,12 +48,15 @@ class Columns:
         for spec in reversed(specs):
             self._add_spec(spec)
         for name, kind in _OWN_TYPES.items():
-            if name not in self.own.values() and self._add(self._free(name), kind):
+            if name not in self.own.values() and self._add(self._free(name, "served_"), kind):
                 self.own[next(reversed(self.types))] = name
-        self.others = [name for name in other_names if self._add(name, pa.string())]
-        self.dropped = self.others[_MOST_OTHER_COLUMNS:]
-        for name in self.dropped:
-            del self.types[name]
+        for name in of_catalogs:
+            self._add(name, pa.string())
+        self.extras: dict[str, str] = {}  # By an extra value's name: its column.
+        for name in islice(extra_names, MOST_EXTRA_COLUMNS):
+            fits = name in self.types and name not in self.own and name not in self.labels
+            self.extras[name] = name if fits else self._free(name, "extra_")
+            self._add(self.extras[name], pa.string())
 
     def _add_spec(self, spec: Spec) -> None:
         if self._add(spec.label.column, pa.string()):
@@ -65,7 +72,7 @@ class Columns:
         ):
             if column and self._add(column, _OWN_TYPES[source]):
                 self.own[column] = source
-        if spec.weight and self._add(spec.weight, pa.string()):
+        if spec.weight and self._add(spec.weight, pa.float64()):
             self.weights.add(spec.weight)
         if spec.group:
             self._add(spec.group, pa.string())
@@ -77,13 +84,11 @@ class Columns:
         return bool(name) and not taken
 
     def _is_taken(self, name: str) -> bool:
-        return name in self.types or (
-            len(self.types) < 2 * _MOST_OTHER_COLUMNS and folded(name) in map(folded, self.types)
-        )
+        return folded(name) in map(folded, self.types)
 
-    def _free(self, name: str) -> str:
-        while self._is_taken(name):
-            name = f"served_{name}"
+    def _free(self, name: str, prefix: str) -> str:
+        while not name or self._is_taken(name):
+            name = prefix + name
         return name
 
 
@@ -100,6 +105,17 @@ def stored(values: Sequence[Any], kind: pa.DataType, feature: Feature | None) ->
     if feature.type == "number":
         return pa.array(numbers(values), kind, from_pandas=True)
     return as_timestamps(times(values, feature.format))
+
+
+def as_weights(values: Sequence[Any]) -> pa.Array:
+    """Nothing checked these when they were served, and one broken weight must not stop every later run."""
+    weights = np.full(len(values), np.nan)
+    for place, value in enumerate(values):
+        with suppress(BadValue):
+            weights[place] = number(value)
+    if broken := sum(value is not None for value in values) - int((weights >= 0).sum()):
+        say(f"Warning: {broken:,} row weights are not numbers from 0 up, and are stored as 1")
+    return pa.array(np.where(weights >= 0, weights, 1.0))
 
 
 def as_timestamps(seconds: Any) -> pa.Array:

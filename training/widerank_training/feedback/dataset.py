@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,9 @@ from widerank_core.errors import BadValue
 from widerank_core.events import CATALOGS
 from widerank_core.progress import say
 from widerank_core.spec import Feature, Spec
-from widerank_core.values import category, category_keys
+from widerank_core.values import NUMBER, category, category_keys
 from widerank_training.feedback.catalogs import LoggedCatalog
-from widerank_training.feedback.columns import TIMESTAMP, Columns, as_timestamps, stored
+from widerank_training.feedback.columns import TIMESTAMP, Columns, as_timestamps, as_weights, stored
 from widerank_training.feedback.join import Join, Joined, Period
 from widerank_training.logs.cells import with_decimal_point
 from widerank_training.logs.database import database
@@ -34,12 +35,9 @@ def write_dataset(roots: Sequence[Path], period: Period, output: Path) -> dict[s
         join.index(connection)
         catalogs = {name: LoggedCatalog(join.source(CATALOGS, f"{name}.parquet")) for name in join.catalogs}
         of_catalogs = (name for catalog in catalogs.values() for name in catalog.columns)
-        columns = Columns([model.spec for model in join.models.values()], [*of_catalogs, *join.extra_names])
-        if columns.dropped:
-            say(
-                f"Warning: {len(columns.dropped):,} names of extra values are past the limit, and get no "
-                "column"
-            )
+        columns = Columns([model.spec for model in join.models.values()], of_catalogs, join.extra_names)
+        if dropped := len(join.extra_names) - len(columns.extras):
+            say(f"Warning: {dropped:,} names of extra values are past the limit, and get no column")
 
         def batches() -> Iterator[list[pa.Array]]:
             for batch in _batched(join.rankings(connection)):
@@ -97,11 +95,18 @@ def _group_arrays(
     listed = _catalog_values(ids, spec, catalog, columns)
     rows = []
     for (impression, item), from_catalog in zip(shown, listed, strict=True):
-        logged = (impression.extra or {}) | (item.candidate.extra or {})
-        # What the model used must not be replaced by an extra value of the same name.
-        row = from_catalog | {name: value for name, value in logged.items() if name not in spec.features}
-        row |= {spec.item_id: item.candidate.id} if spec.item_id else {}
-        rows.append(row | impression.context | (msgspec.json.decode(item.candidate.features) or {}))
+        extra = (impression.extra or {}) | (item.candidate.extra or {})
+        logged = {columns.extras[name]: value for name, value in extra.items() if name in columns.extras}
+        inline = msgspec.json.decode(item.candidate.features) or {}
+        row = from_catalog | ({spec.item_id: item.candidate.id} if spec.item_id else {})
+        # What the model used is never replaced by an extra value, or by one sent on the other side.
+        for values, ignored in (
+            (logged, spec.features),
+            (impression.context, spec.item),
+            (inline, spec.context),
+        ):
+            row |= {name: value for name, value in values.items() if name not in ignored}
+        rows.append(row)
     own = {
         "request_id": [impression.request_id for impression, _ in shown],
         "served_at": [impression.time for impression, _ in shown],
@@ -118,7 +123,9 @@ def _group_arrays(
         if name in columns.own:
             values = own[columns.own[name]]
             return as_timestamps(values) if kind == TIMESTAMP else pa.array(values, kind)
-        cells = [row.get(name, 1 if name in columns.weights else None) for row in rows]
+        cells = [row.get(name) for row in rows]
+        if name in columns.weights:
+            return as_weights(cells)
         return _stored_or_missing(cells, kind, spec.features.get(name) or columns.features.get(name))
 
     return [array(name, kind) for name, kind in columns.types.items()]
@@ -130,7 +137,7 @@ def _catalog_values(
     """Under the names of the file's columns. A feature that this version did not take from it is left out."""
     if not catalog or not spec.item_id:
         return [{}] * len(ids)
-    not_taken = spec.features.keys() - catalog_features(spec).keys()
+    not_taken = spec.features.keys() - catalog_features(spec).keys() | columns.weights
     places = {name: find_column(name, catalog.columns) for name in columns.types if name not in not_taken}
     sources = {name: catalog.columns[place] for name, place in places.items() if place is not None}
     rows = [
@@ -138,10 +145,13 @@ def _catalog_values(
         for row in catalog.rows(spec.item_id, category_keys(ids))
     ]
     if catalog.decimal == ",":
-        for name, feature in (columns.features | spec.features).items():
-            for row in rows if feature.type == "number" and name in sources else ():
-                with suppress(BadValue):
-                    row[name] = with_decimal_point(row.get(name))
+        texts = {
+            name for name, feature in (columns.features | spec.features).items() if feature.type != "number"
+        }
+        for row, name in product(filter(None, rows), sources.keys() - texts):
+            with suppress(BadValue):
+                if NUMBER.fullmatch(converted := str(with_decimal_point(row[name])).strip()):
+                    row[name] = converted
     return rows
 
 

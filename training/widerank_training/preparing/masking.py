@@ -14,6 +14,7 @@ from widerank_core.layout import FIRST_VALUE_ROW, MISSING_ROW, UNKNOWN_ROW, Layo
 
 CROSSES_KEPT = "crosses kept"
 _ENOUGH_REAL_ROWS = 50
+_MANY_NEWCOMERS = 0.1
 
 
 class MaskRates(Stored):
@@ -34,6 +35,12 @@ def mask_rates(
         )
         for name, column in zip(features, coverage.T, strict=True)
     }
+
+
+def with_newcomers(rates: MaskRates, training: Array, later: Array) -> MaskRates:
+    """Where later rows bring many new values, such as new users, training meets more unknown ones too."""
+    excess = float((later == UNKNOWN_ROW).mean() - (training == UNKNOWN_ROW).mean())
+    return rates if excess < _MANY_NEWCOMERS else MaskRates(missing=rates.missing, unknown=excess / 2)
 
 
 def row_counts(layout: Layout, counts: Mapping[str, Array]) -> Array:

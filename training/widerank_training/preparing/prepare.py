@@ -24,7 +24,7 @@ from widerank_training.preparing.counting import count_values
 from widerank_training.preparing.cross_search import find_crosses
 from widerank_training.preparing.fields import cross_fields, feature_fields
 from widerank_training.preparing.log import Log
-from widerank_training.preparing.masking import MaskRates, mask_rates, row_counts
+from widerank_training.preparing.masking import MaskRates, mask_rates, row_counts, with_newcomers
 from widerank_training.preparing.memory import check_fits
 from widerank_training.preparing.plan import Plan, Prepared
 from widerank_training.preparing.seen import SeenRows
@@ -94,7 +94,7 @@ def prepare(spec: Spec, prepared: Prepared, warm: WarmStart | None, workers: int
         class_weights=survey.class_weights,
         shard_rows=tuple(shard_rows),
         checks_per_epoch=checks,
-        mask_rates=_mask_rates(spec, fields, vocabularies, sample, sum(shard_rows)),
+        mask_rates=_mask_rates(spec, fields, vocabularies, sample, held_out, sum(shard_rows)),
         spellings=log.spellings,
         held_out_is_traceable=not log.validation or log.validation.repeats < 0.01 * log.validation.rows,
     )
@@ -141,9 +141,23 @@ def _usable(table: Table, spec: Spec, crosses: list[Cross]) -> Table:
 
 
 def _mask_rates(
-    spec: Spec, fields: list[Field], vocabularies: ArrayVocabularies, sample: Table, rows: int
+    spec: Spec,
+    fields: list[Field],
+    vocabularies: ArrayVocabularies,
+    sample: Table,
+    held_out: Table,
+    rows: int,
 ) -> dict[str, MaskRates]:
     encoder = Encoder(Layout.arrange(fields, []))
-    coverage = [encoder.coverage(encoder(piece, vocabularies)) for piece in pieces(sample, [], _CHECKED_ROWS)]
+    training, later = (
+        np.concatenate(
+            [encoder.coverage(encoder(piece, vocabularies)) for piece in pieces(table, [], _CHECKED_ROWS)]
+        )
+        for table in (sample, held_out)
+    )
     categorical = {name for name, feature in spec.features.items() if feature.is_categorical}
-    return mask_rates(encoder.features, np.concatenate(coverage), categorical, rows)
+    rates = mask_rates(encoder.features, training, categorical, rows)
+    for place, name in enumerate(encoder.features):
+        if spec.time and spec.features[name].type == "category":
+            rates[name] = with_newcomers(rates[name], training[:, place], later[:, place])
+    return rates
