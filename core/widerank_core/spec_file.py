@@ -82,7 +82,7 @@ def in_yaml(value: object) -> str:
         return "{" + ", ".join(f"{in_yaml(key)}: {in_yaml(inner)}" for key, inner in value.items()) + "}"
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(in_yaml, value))}]"
-    if isinstance(value, str) and re.fullmatch(r"[\w./][\w./*-]*", value):
+    if isinstance(value, str) and value != "null" and re.fullmatch(r"[\w./][\w./*-]*", value):
         return value
     return json.dumps(value, ensure_ascii=not str(value).isprintable())
 
@@ -97,7 +97,9 @@ def _read_yaml(text: bytes | str, source: str, lines: dict[Keys, int]) -> Any:
         if isinstance(node, yaml.SequenceNode):
             return [convert(child, (*keys, index)) for index, child in enumerate(node.value)]
         if isinstance(node, yaml.ScalarNode):
-            return node.value if node.value or node.style else None
+            is_listed = bool(keys) and isinstance(keys[-1], int)  # In a list, null is a value like any other.
+            is_unset = not node.value or (node.value in ("null", "~") and not is_listed)
+            return None if is_unset and not node.style else node.value
         mapping = {}
         for key_node, child in node.value:
             key, line = key_node.value, key_node.start_mark.line + 1

@@ -45,6 +45,11 @@ def test_a_mistake_names_its_line_and_remedy(tmp_path, addition, message):
         load(tmp_path, BASE + addition)
 
 
+def test_null_unsets_a_key_but_is_a_value_in_a_list(tmp_path):
+    spec = load(tmp_path, BASE + "  x: {type: category, values: [null]}\ntime: t\ngroup: ~", "time=null")
+    assert (spec.time, spec.group, spec.item["x"].values) == (None, None, ("null",))
+
+
 def test_overrides(tmp_path):
     spec = load(tmp_path, BASE, "model.kind=wide", "model.hidden=[4, 2]", "data.train=logs/*.csv")
     assert (spec.model.kind, spec.model.hidden) == ("wide", (4, 2))
