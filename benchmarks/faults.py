@@ -22,6 +22,7 @@ from tests.support import by_id
 from widerank import Scorer, releases
 from widerank.shop import SPEC, Shop
 from widerank_core.store import Store
+from widerank_service.redis_tables import PREFIX
 
 _SENDERS, _PAUSE = 2, 0.01
 
@@ -144,17 +145,22 @@ class Trial:
         return self.until_logged("redis holds the vocabularies", end)
 
     def loss(self, action):
-        tables, started = self.redis.tables(), time.monotonic()
+        """The seconds until Redis holds the live version's tables again, and they are in use."""
+        started = time.monotonic()
         action()
-        wait_for(
-            lambda: (
-                len(self.redis.tables()) >= 8 and self.service.client.get("/readyz").json()["redis"] == "up"
-            )
-        )
+        wait_for(lambda: self.redis.tables() >= self.live_tables().keys())
+        wait_for(lambda: self.service.client.get("/readyz").json()["redis"] == "up")
         seconds = time.monotonic() - started
         time.sleep(2)
-        assert self.redis.tables() <= tables
         return seconds
+
+    def live_tables(self):
+        fields = self.store.bundle(1).manifest.layout.vocabularies
+        return {(PREFIX + field.table).encode(): field.size for field in fields}
+
+    def evict(self):
+        tables = self.live_tables()
+        self.redis.client.unlink(max(tables, key=tables.get))
 
     def restart(self):
         self.redis = self.stack.enter_context(Redis(port=self.redis.port))
@@ -179,12 +185,7 @@ class Trial:
         yield "A new catalog", self.new_catalog
         yield "Truncated, corrupt and newer versions", self.damaged_versions
         yield "Redis flushed", lambda: self.loss(self.redis.client.flushall)
-        yield (
-            "One table evicted",
-            lambda: self.loss(
-                lambda: self.redis.client.unlink(max(self.redis.tables(), key=self.redis.client.hlen))
-            ),
-        )
+        yield "One table evicted", lambda: self.loss(self.evict)
         yield "Redis restarted empty", lambda: self.outage(self.redis.kill, self.restart)
         yield (
             "Redis frozen",

@@ -5,7 +5,7 @@ import threading
 from collections import deque
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest, multiprocess
@@ -108,18 +108,13 @@ class Metrics:
 
     def _sum_requests(self, observed: list[_Observed]) -> None:
         self._requests.labels("/score", 200).inc(len(observed))
-        for request in observed:
-            count = len(request.scores)
-            self._seconds.observe(sum(request.stages.values()))
-            self._candidates.observe(count)
-            for score in request.scores[
-                count // (2 * _SCORES_SAMPLED) :: count // _SCORES_SAMPLED + 1
-            ].tolist():
-                self._scores.observe(score)
+        if not observed:
+            return
+        _observe_all(self._seconds, [sum(request.stages.values()) for request in observed])
+        _observe_all(self._candidates, [len(request.scores) for request in observed])
+        _observe_all(self._scores, np.concatenate([_spread(request.scores) for request in observed]))
         for stage in {stage for request in observed for stage in request.stages}:
-            histogram = self._stages.labels(stage)
-            for request in observed:
-                histogram.observe(request.stages.get(stage, 0))
+            _observe_all(self._stages.labels(stage), [request.stages.get(stage, 0) for request in observed])
         hits = sum(request.cached_items for request in observed)
         self._caches.labels("item", "hit").inc(hits)
         self._caches.labels("item", "miss").inc(sum(len(request.scores) for request in observed) - hits)
@@ -140,7 +135,8 @@ class Metrics:
                     ("unknown", unknown),
                     ("known", len(states) - missing - unknown),
                 ):
-                    self._values.labels(feature, state).inc(count)
+                    if count:
+                        self._values.labels(feature, state).inc(count)
 
     def _copy_totals(self) -> None:
         """From the parts that count for themselves, and know nothing of Prometheus."""
@@ -174,6 +170,19 @@ class Metrics:
         registry = CollectorRegistry()
         multiprocess.MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
         return generate_latest(registry)
+
+
+def _spread(scores: Array) -> Array:
+    return scores[len(scores) // (2 * _SCORES_SAMPLED) :: len(scores) // _SCORES_SAMPLED + 1]
+
+
+def _observe_all(histogram: Histogram, values: Array | list[Any]) -> None:
+    """prometheus_client observes only one value at a time, which would hold up requests for milliseconds."""
+    counts = np.bincount(np.searchsorted(histogram._upper_bounds, values)).tolist()
+    for bucket, count in zip(histogram._buckets, counts, strict=False):
+        if count:
+            bucket.inc(count)
+    histogram._sum.inc(float(np.sum(values)))
 
 
 def _forget_dead_workers() -> None:

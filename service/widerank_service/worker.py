@@ -30,7 +30,7 @@ class Worker:
         gc.freeze()  # A full collection would otherwise walk every imported module.
         self.follower.follow()
         self._every(0.25, self.follower.follow)
-        self._every(0.1, self.metrics.flush)
+        self._every(0.25, self.metrics.flush)
         self._every(0.25, json_logs.flush)
         self._every(1, self._end_if_orphaned)
         if self.follower.redis:

@@ -152,6 +152,7 @@ def test_metrics_add_up_across_workers(shared_store):
         assert service.metric("widerank_feature_values_total", feature="age", state="missing") == 20
         assert service.metric("widerank_cache_lookups_total", cache="item", result="hit") == 40
         assert service.metric("widerank_model_version") == 1
+        assert [service.metric("widerank_candidates_bucket", le=le) for le in ("1.0", "10.0")] == [0, 20]
 
         root, exposed = Path(__file__).parents[2], service.client.get("/metrics").text
         for page in ("docker/alerts.yml", "docs/operations.md"):
