@@ -63,7 +63,12 @@ def test_the_readme_s_commands_run(tmp_path):
             f"ARGS={arguments}",
             *(f"--old-file={sys.prefix}/.{n}" for n in ("train", "serve")),
         ]
-        return subprocess.run([*command.split(), *settings], cwd=tmp_path, capture_output=True, text=True)
+        return subprocess.run(
+            [*command.split(), "--no-print-directory", *settings],
+            cwd=tmp_path,
+            capture_output=True,
+            text=True,
+        )
 
     demo = make(commands[0], "--once --port 0 --rows 3000")
     assert demo.returncode == 0, demo.stderr
@@ -118,8 +123,8 @@ def test_the_commands_reference():
     rows = re.findall(
         r"^\| `([a-z ]+?)(?: \[?[A-Z].*?)?` \|(.*?)\|", text.partition("## `serve`")[0], re.MULTILINE
     )
-    documented = {name: set(re.findall(r"--[a-z-]+", flags)) for name, flags in rows}
-    documented["serve"] = set(re.findall(r"--[a-z-]+", text.partition("## `serve`")[2]))
+    documented = {name: set(re.findall(r"--[a-z][a-z-]*", flags)) for name, flags in rows}
+    documented["serve"] = set(re.findall(r"--[a-z][a-z-]*", text.partition("## `serve`")[2]))
     assert documented == dict(commands(typer.main.get_command(app)))
     assert documented["serve"] | {"--store"} == {
         f"--{name.replace('_', '-')}" for name in Settings.model_fields
