@@ -28,7 +28,7 @@ def keras_trainer(spec, layout, rows, labels, batch_size):
         marks = []
         # From the second batch on, so that setting up the input pipeline is not counted against it.
         clock = keras.callbacks.LambdaCallback(
-            on_train_batch_end=lambda *_: marks.append(time.perf_counter())
+            on_train_batch_end=lambda batch, logs: marks.append(time.perf_counter())
         )
         model.fit(
             rows, labels[:, None].astype(np.float32), batch_size, verbose=0, shuffle=False, callbacks=[clock]

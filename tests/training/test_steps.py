@@ -15,6 +15,7 @@ from widerank_training.fitting.settings import Settings
 from widerank_training.judging.metrics import auc, measure
 from widerank_training.logs.rows import LABEL, POSITION, WEIGHT
 from widerank_training.preparing.fields import bucket_edges
+from widerank_training.preparing.spill import FINGERPRINT, Spill
 
 SPEC = spec_from_mapping(
     {"label": "y", "item": {"x": "category"}, "model": {"embedding_dim": 2, "hidden": [3]}}
@@ -76,6 +77,15 @@ def test_bucket_edges():
     assert bucket_edges(np.arange(8.0), 4) == (1.5, 3.5, 5.5)
     mostly_zeros = np.concatenate([np.zeros(900), np.arange(1.0, 101), [np.nan]])
     assert len(bucket_edges(mostly_zeros, 11)) == 10
+
+
+def test_identical_rows_are_counted_across_batches(tmp_path):
+    values = np.arange(200_000) % 3 // 2
+    spill = Spill.write(
+        tmp_path / "rows", [{"x": Column(values * 1.0), LABEL: Column(np.zeros(200_000))}], ["x"]
+    )
+    (table,) = spill.tables()
+    assert (spill.repeats, len(np.unique(table[FINGERPRINT].values))) == (199_998, 200_000)
 
 
 def test_auc_on_paper():

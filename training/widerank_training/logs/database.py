@@ -23,7 +23,7 @@ def database(scratch: Path | None = None) -> Iterator[Database]:
     threads = min(usable_cpus(), 8)
     with tempfile.TemporaryDirectory(prefix="widerank-", dir=scratch) as folder:
         config: dict[str, Any] = {
-            "memory_limit": f"{512 + 128 * threads}MB",
+            "memory_limit": f"{1024 + 128 * threads}MB",
             "threads": threads,
             "temp_directory": folder,
             "autoinstall_known_extensions": False,

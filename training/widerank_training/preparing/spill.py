@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from widerank_core.column import Array, Column, Table, concat_rows, keep_rows, row_count, value_count
 from widerank_core.crosses import cross_keys
@@ -57,13 +58,10 @@ class Spill:
                 for _ in range(rows // 2**20 + 1):
                     file.write(bytes(4 * min(rows + 1, 2**20)))
             counts = np.memmap(folder / "counts", np.uint32, "r+")
-            query = """
-                SELECT place, row_number() OVER (PARTITION BY content ORDER BY place) - 1 AS earlier
-                FROM hashes WHERE content IN (SELECT content FROM hashes GROUP BY content HAVING count(*) > 1)
-                QUALIFY earlier > 0"""
-            for batch in stream(connection, query):
-                counts[batch[0].to_numpy()] = batch[1].to_numpy()
-                repeats += len(batch)
+            # A sort spills to disk at any size. A hash table of all rows would not.
+            for places, earlier in _repeats(stream(connection, "FROM hashes ORDER BY content, place")):
+                counts[places] = earlier
+                repeats += len(places)
             counts.flush()
         return cls(folder, rows, values, repeats)
 
@@ -81,6 +79,18 @@ class Spill:
     def share_for(self, most_rows: int, of: float = 1.0) -> float:
         """The share of rows that makes a sample of bounded size from the part `of` this log."""
         return min(1.0, most_rows / max(self.rows * of, 1), _SAMPLE_VALUES / max(self.values * of, 1))
+
+
+def _repeats(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[Array, Array]]:
+    """From rows sorted by content: the places of the repeats, and how many of each came before."""
+    last, run = None, 0
+    for batch in filter(len, batches):
+        content, places = (column.to_numpy() for column in batch.columns)
+        earlier = np.arange(len(content)) - content.searchsorted(content)
+        if last is not None:
+            earlier[content == last] += run
+        last, run = content[-1], int(earlier[-1]) + 1
+        yield places[earlier > 0], earlier[earlier > 0]
 
 
 def sampled(table: Table, share: float) -> Table:
