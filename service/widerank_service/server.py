@@ -59,7 +59,16 @@ def serve(settings: Settings) -> None:
             timeout_worker_healthcheck=_WORKER_SILENCE_SECONDS,
         )
         # Also for one worker, so that it is replaced if it dies.
-        Multiprocess(config, sockets=[listener]).run()
+        _Supervisor(config, sockets=[listener]).run()
+
+
+class _Supervisor(Multiprocess):
+    def keep_subprocess_alive(self) -> None:
+        # While this process holds the worker's end of the health pipe too, a worker that dies during a
+        # check looks merely silent, and is waited for.
+        for worker in self.processes:
+            worker.child_conn.close()
+        super().keep_subprocess_alive()
 
 
 def _listening(settings: Settings) -> socket.socket:

@@ -5,6 +5,7 @@ import re
 import shutil
 import socket
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -115,8 +116,10 @@ def test_overload_is_shed(shared_store):
 def test_a_killed_worker_is_replaced_and_sigterm_finishes_requests(shared_store):
     with Service(shared_store) as service:
         (worker,) = service.workers()
+        worker.suspend()
+        time.sleep(1)  # So that it dies with the supervisor's health check unanswered.
         worker.kill()
-        wait_for(lambda: service.log.count('"message":"serving"') == 2)
+        wait_for(lambda: service.log.count('"message":"serving"') == 2, 40)
         body = json.dumps(REQUEST).encode()
         with socket.create_connection(("127.0.0.1", service.port)) as connection:
             connection.sendall(
