@@ -9,7 +9,7 @@ WINDOW ?= 30m
 BIN := $(VENV)/bin
 WIDERANK := $(BIN)/widerank
 UV := $(BIN)/uv
-INSTALL := $(UV) pip install --quiet --python $(BIN)/python --constraint requirements.lock
+INSTALL := $(UV) pip install --quiet --compile-bytecode --python $(BIN)/python --constraint requirements.lock
 UV_VERSION := 0.14.0
 
 .PHONY: demo train-export serve daily up down test check check-docker lock redis-server chromium
