@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from widerank_core.column import Array, Column
+from widerank_core.column import Array, Column, slice_rows
 from widerank_core.encoding import Encoder
 from widerank_core.errors import WiderankError
 from widerank_core.files import move_into_place, read_record, write_record
@@ -28,6 +28,7 @@ from widerank_training.preparing.plan import Prepared
 from widerank_training.preparing.shards import encode_pieces, read_shard
 from widerank_training.state import Arrays, load_arrays, save_arrays
 
+_FEWEST_CHECKED_ROWS = 40_000
 _PATIENCE_CHECKS = 6
 _PATIENCE_STEPS = 300
 _REAL_GAIN = 1e-4  # As a share of the loss. Smaller gains are kept, but do not prolong the run.
@@ -46,6 +47,7 @@ class Progress(Stored):
     summed_loss: float = 0  # Since the last check, like `summed_weight`.
     summed_weight: float = 0
     curve: tuple[Check, ...] = ()
+    average_leads: bool = False
     best: Check | None = None
     last_gain: Check | None = None
     stopped: bool = False
@@ -65,7 +67,10 @@ class Loop:
             self._plan.layout, self._plan.mask_rates, prepared.row_counts, settings.unknown_prior
         )
         encoder, vocabularies = Encoder(self._plan.layout), ArrayVocabularies(prepared.tables)
-        self._held_out = [] if self._rank else list(encode_pieces(encoder, vocabularies, prepared.held_out))
+        # A check on a quarter as many rows as were trained on since the last one costs little beside them.
+        rows = max(_FEWEST_CHECKED_ROWS, sum(self._plan.shard_rows) // self._plan.checks_per_epoch // 4)
+        checked = slice_rows(prepared.held_out, 0, rows)
+        self._held_out = [] if self._rank else list(encode_pieces(encoder, vocabularies, checked))
         self.progress = Progress()
         self.best: Arrays = {}
 
@@ -137,7 +142,10 @@ class Loop:
 
     def _check(self) -> None:
         progress, model = self.progress, self._model
-        losses = {False: self._held_out_loss(average=False)}
+        losses = {}
+        # An average that has overtaken the weights mostly stays ahead, so they get only one try an epoch.
+        if not progress.average_leads or self._epochs.is_integer():
+            losses[False] = self._held_out_loss(average=False)
         if self._settings.averaging:
             checks = len(progress.curve)
             model.update_average(min(self._settings.averaging, checks / (checks + 3)))
@@ -145,7 +153,9 @@ class Loop:
         average = min(losses, key=losses.__getitem__)
         training_loss = progress.summed_loss / (progress.summed_weight or 1)
         check = Check(epochs=self._epochs, training_loss=training_loss, held_out_loss=losses[average])
-        self._advance(curve=(*progress.curve, check), summed_loss=0.0, summed_weight=0.0)
+        self._advance(
+            curve=(*progress.curve, check), summed_loss=0.0, summed_weight=0.0, average_leads=average
+        )
         if check.epochs < 1:  # No model is kept that has not seen every row.
             return
         if not progress.best or check.held_out_loss < progress.best.held_out_loss:

@@ -14,6 +14,7 @@ from widerank_training.fitting.runtime import tf
 from widerank_training.fitting.settings import Settings
 from widerank_training.state import Arrays
 
+_AVERAGED_VALUES = 2**20
 _NOISE_ROWS = 4099
 _PREDICTED_ROWS = 4096
 _POSITION_RATE = 0.1
@@ -35,11 +36,16 @@ class Model:
             (self.average if average else self.variables)[name].assign(array)
 
     def update_average(self, kept: float) -> None:
-        for name, weight in self.weights.items():
-            average = self.average[name]
-            average.assign_add((weight - average) * (1 - kept))
-            if name == "wide":  # What L1 has zeroed stays zero.
-                average.assign(tf.where(weight == 0, weight, average))
+        """A block of rows at a time: whole copies of a large table would cost more than the training."""
+        for name, variable in self.weights.items():
+            count, step = variable.shape[0], _AVERAGED_VALUES // variable.shape[1:].num_elements()
+            for start in range(0, count, step):
+                rows = tf.range(start, min(start + step, count))
+                weights, earlier = tf.gather(variable, rows), tf.gather(self.average[name], rows)
+                average = earlier + (weights - earlier) * (1 - kept)
+                if name == "wide":  # What L1 has zeroed stays zero.
+                    average = tf.where(weights == 0, weights, average)
+                _set_rows(self.average[name], rows, average)
 
     def train(
         self, inputs: dict[str, Any], steps: int, settings: Settings, random: np.random.Generator
@@ -140,10 +146,19 @@ class Model:
                 else {}
             )
         for name, gradient in gradients.items():
-            if name == "embeddings":  # L2 on the rows in this batch alone.
-                gradient += numbers["embedding_l2"] * used[name]
-            self._apply(name, gradient, rows.get(name), numbers)
+            if name == "embeddings":
+                self._move_embeddings(used[name], gradient, rows[name], numbers)
+            else:
+                self._apply(name, gradient, rows.get(name), numbers)
         return tf.reduce_sum(batch["weights"] * (tf.nn.softplus(logits) - batch["labels"] * logits))
+
+    def _move_embeddings(self, before: Tensor, gradient: Tensor, rows: Tensor, numbers: Tensors) -> None:
+        """AdaGrad with L2, on the batch's rows as one block. TensorFlow's sparse op goes row by row."""
+        gradient += numbers["embedding_l2"] * before
+        squares = tf.gather(self.variables["embeddings.squares"], rows) + tf.square(gradient)
+        after = before - numbers["embedding_rate"] * gradient * tf.math.rsqrt(squares)
+        _set_rows(self.variables["embeddings"], rows, after)
+        _set_rows(self.variables["embeddings.squares"], rows, squares)
 
     def _apply(self, name: str, gradient: Tensor, rows: Tensor, numbers: Tensors) -> None:
         """Keras' optimisers would visit every row of a table at every step."""
@@ -162,9 +177,11 @@ class Model:
                 l2=numbers["wide_l2"],
                 lr_power=-0.5,
             )
-        elif name == "embeddings":
-            tf.raw_ops.ResourceSparseApplyAdagrad(**common, indices=rows, lr=numbers["embedding_rate"])
         else:
             tf.raw_ops.ResourceApplyAdagrad(
                 **common, lr=_POSITION_RATE if name == "positions" else numbers["layer_rate"]
             )
+
+
+def _set_rows(variable: Tensor, rows: Tensor, values: Tensor) -> None:
+    tf.raw_ops.ResourceScatterUpdate(resource=variable.handle, indices=rows, updates=values)

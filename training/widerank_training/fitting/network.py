@@ -130,6 +130,20 @@ def _wide(weights: Tensor, batch: dict[str, Any], touched: Touched) -> Tensor:
     return tf.add_n(terms)
 
 
+def _rows_at(table: Tensor, places: Tensor) -> Tensor:
+    """`tf.gather`, with its gradient as a sparse matrix product: a segment sum takes three times as long."""
+
+    def gradient(by_place: Tensor) -> Tensor:
+        ones = tf.SparseTensor(
+            tf.transpose(tf.cast([places, tf.range(tf.size(places))], tf.int64)),
+            tf.ones_like(places, tf.float32),
+            tf.cast([tf.shape(table)[0], tf.size(places)], tf.int64),
+        )
+        return tf.sparse.sparse_dense_matmul(ones, by_place)
+
+    return tf.custom_gradient(lambda rows: (tf.gather(rows, places), gradient))(table)
+
+
 def _deep(
     layout: Layout,
     used: Tensors,
@@ -140,7 +154,7 @@ def _deep(
     table, count, embedded = used["embeddings"], tf.shape(batch["rows"])[0], len(layout.embedded_singles)
     parts = []
     if embedded:
-        singles = tf.gather(table, touched.field_places[0][:, :embedded])
+        singles = _rows_at(table, tf.reshape(touched.field_places[0][:, :embedded], [-1]))
         parts.append(tf.reshape(singles, [count, embedded * table.shape[1]]))
     for places, (_, owners) in zip(touched.field_places[1:], batch["lists"], strict=True):
         parts.append(tf.sparse.segment_mean(table, places, owners, num_segments=count))
