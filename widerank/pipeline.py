@@ -47,7 +47,7 @@ def run(spec: Spec, store: Store, warm_start: bool, resume: bool, promote: bool)
         if not prepared.plan_file.exists():
             prepare(spec, prepared, warm, workers)
         discard_other_runs(store)
-        version = _publish(spec, store, fit(spec, prepared, warm, cluster))
+        version = _publish(spec, store, fit(spec, prepared, warm, cluster), warm)
         verdict = _promote_if_sound(spec, store, version, prepared) if promote else Verdict()
     bundle = store.bundle(version)
     return Outcome(
@@ -67,20 +67,19 @@ def _warm_start(spec: Spec, store: Store) -> WarmStart:
     return WarmStart(store.bundle(live), spec)
 
 
-def _publish(spec: Spec, store: Store, trained: Trained) -> int:
+def _publish(spec: Spec, store: Store, trained: Trained, warm: WarmStart | None) -> int:
     with store.draft() as folder:
-        bundle = _write_version(spec, trained, folder)
+        bundle = _write_version(spec, trained, warm, folder)
         Scorer(Model(bundle, 0)).replay_probes()
         with store.locked():
             if catalog := store.catalog(store.state()):
-                with suppress(
-                    WiderankError
-                ):  # What the catalog lacks is said when the version is to go live.
+                # What the catalog lacks is said when the version is to go live.
+                with suppress(WiderankError):
                     add_columns(catalog, spec)
             return store.publish(bundle)
 
 
-def _write_version(spec: Spec, trained: Trained, folder: Path) -> Bundle:
+def _write_version(spec: Spec, trained: Trained, warm: WarmStart | None, folder: Path) -> Bundle:
     prepared, by_position = trained.prepared, trained.position_logits
     plan, held_out = prepared.plan, prepared.held_out
     exporter = Exporter(folder, plan.layout, prepared.tables, trained.weights)
@@ -105,6 +104,7 @@ def _write_version(spec: Spec, trained: Trained, folder: Path) -> Bundle:
         settings=trained.settings.model_dump(),
         metrics=metrics_of(held_out, logits),
         training_rows=plan.training_rows,
+        earlier_rows=warm.rows_so_far if warm else 0,
         rates=coverage_rates(network, held_out),
         example=example_request(spec, prepared.sample, plan.spellings),
         probes=probes(spec, prepared.sample, plan.spellings, network),

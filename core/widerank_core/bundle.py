@@ -47,6 +47,7 @@ class Manifest(Stored):
     settings: dict[str, Any] = {}
     metrics: dict[str, float | int | None]
     training_rows: int
+    earlier_rows: int = 0  # Of the runs that this one continued, through warm starts.
     rates: dict[str, Rates]
     example: dict[str, Any]
     probes: tuple[Probe, ...] = ()

@@ -8,7 +8,7 @@ from widerank_core.column import Column
 from widerank_core.layout import Field, Layout
 from widerank_core.logits import sigmoid
 from widerank_core.spec_file import spec_from_mapping
-from widerank_training.fitting.arrays import first_arrays, matching_linear_slot
+from widerank_training.fitting.arrays import fade_squares, first_arrays, matching_linear_slot, untrained
 from widerank_training.fitting.model import Model
 from widerank_training.fitting.network import to_inputs
 from widerank_training.fitting.settings import Settings
@@ -37,6 +37,29 @@ def after_one_step(arrays, weights=WEIGHTS):
         to_inputs(LAYOUT, {n: Column(v) for n, v in table.items()}), 1, SETTINGS, np.random.default_rng(0)
     )
     return {name: variable.numpy() for name, variable in model.variables.items()}
+
+
+def test_the_running_average_of_a_large_table():
+    layout = Layout(fields=(Field(feature="x", side="item", kind="hashed", size=1_200_000),))
+    random, arrays = np.random.default_rng(0), first_arrays(SPEC, layout, 0.0)
+    arrays["wide"] += 1
+    model = Model(layout, dict(arrays))
+    moved = {name: random.integers(3, size=arrays[name].shape).astype(np.float32) for name in model.weights}
+    model.assign(moved)
+    model.update_average(0.75)
+    for name, weights in moved.items():
+        expected = (0.75 * arrays[name] + 0.25 * weights) * (weights != 0 if name == "wide" else 1)
+        np.testing.assert_allclose(model.average[name].numpy(), expected, atol=1e-6)
+
+
+def test_fading_spares_the_embeddings_and_the_record_of_what_was_trained():
+    arrays = first_arrays(SPEC, LAYOUT, 0.0)
+    arrays["wide.squares"][:2] = 8, 0.2
+    arrays["embeddings.squares"][0] = arrays["kernel-0.squares"][0] = 8
+    fade_squares(arrays, 0.25)
+    firsts = [arrays[f"{name}.squares"].flat[0] for name in ("wide", "kernel-0", "embeddings")]
+    assert firsts == [2, 2, 8]
+    assert untrained(arrays["wide.squares"]).tolist() == [False, False, True, True, True, True]
 
 
 def test_one_joint_step_with_repeated_ids():

@@ -55,6 +55,10 @@ class WarmStart:
         return self.bundle.manifest.layout
 
     @property
+    def rows_so_far(self) -> int:
+        return self.bundle.manifest.earlier_rows + self.bundle.manifest.training_rows
+
+    @property
     def state(self) -> TrainingState:
         return TrainingState(self.bundle.folder / TRAINING_STATE)
 

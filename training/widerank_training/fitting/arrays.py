@@ -41,6 +41,18 @@ def first_arrays(spec: Spec, layout: Layout, bias: float) -> Arrays:
     return arrays | ({"wide.linear": np.zeros_like(arrays["wide"])} if spec.model.has_wide else {})
 
 
+def fade_squares(arrays: Arrays, kept: float) -> None:
+    """Old sums of squares count a row once per epoch, and can hold a warm start's steps back.
+
+    The embeddings' stay whole, as their steps are large already.
+    """
+    for name, squares in arrays.items():
+        if name.endswith(".squares") and name.startswith(("wide", "kernel-", "bias-")):
+            # What a gradient has reached stays above its first value; see `untrained`.
+            lowest = np.minimum(squares, np.nextafter(FIRST_SQUARES, np.float32(1)))
+            np.maximum(squares * np.float32(kept), lowest, out=squares)
+
+
 def matching_linear_slot(arrays: Arrays, settings: Settings) -> Array:
     """The slot from which FTRL derives exactly these wide weights.
 

@@ -14,7 +14,7 @@ from widerank_core.layout import Stored
 from widerank_core.logits import log_odds
 from widerank_core.progress import progress_bar, say
 from widerank_core.spec import Spec
-from widerank_training.fitting.arrays import first_arrays, matching_linear_slot
+from widerank_training.fitting.arrays import fade_squares, first_arrays, matching_linear_slot
 from widerank_training.fitting.cluster import Cluster, lost_workers_reported
 from widerank_training.fitting.finish import Trained, finish
 from widerank_training.fitting.loop import Loop
@@ -41,10 +41,10 @@ class Trials(Stored):
 
 def fit(spec: Spec, prepared: Prepared, warm: WarmStart | None, cluster: Cluster | None) -> Trained:
     """The chief's part, or the whole job on one machine."""
-    options = candidates(spec, sum(prepared.plan.shard_rows), warm.bundle.manifest.settings if warm else None)
+    options = candidates(spec, prepared.plan, warm.bundle.manifest.settings if warm else None)
     settings, checkpoints = options[0], prepared.folder / _CHECKPOINTS
     if len(options) > 1:
-        settings, finished = _search(spec, prepared, options)
+        settings, finished = _search(spec, prepared, options, warm)
         if not cluster:  # The best trial is the model already, and only needs to be read back.
             checkpoints = finished
     if cluster:
@@ -88,13 +88,17 @@ def _starting_arrays(spec: Spec, prepared: Prepared, settings: Settings, warm: W
     arrays = first_arrays(spec, plan.layout, log_odds(plan.click_rate))
     if warm:
         warm.carry_arrays(arrays, plan.layout, prepared.tables)
+        old_share = warm.rows_so_far / (warm.rows_so_far + plan.training_rows)
+        fade_squares(arrays, old_share**settings.fading)
         if spec.model.has_wide:
             arrays["wide.linear"] = matching_linear_slot(arrays, settings)
     arrays["bias"] -= np.float32(plan.true_logit_offset(spec.training))
     return arrays
 
 
-def _search(spec: Spec, prepared: Prepared, options: list[Settings]) -> tuple[Settings, Path]:
+def _search(
+    spec: Spec, prepared: Prepared, options: list[Settings], warm: WarmStart | None
+) -> tuple[Settings, Path]:
     """The best settings, and the folder that holds their trial's last checkpoint.
 
     The search is limited by rows and not by the clock, so the choice is the same on every run.
@@ -104,7 +108,7 @@ def _search(spec: Spec, prepared: Prepared, options: list[Settings]) -> tuple[Se
     for number, settings in list(enumerate(options))[len(trials.losses) :]:
         if number and trials.rows * (number + 1) / number > ROWS_TO_SEARCH_WITH:
             break
-        arrays = _starting_arrays(spec, prepared, settings, None)
+        arrays = _starting_arrays(spec, prepared, settings, warm)
         model = model or Model(prepared.plan.layout, arrays)
         model.assign(arrays)
         checkpoints = prepared.folder / f"trial-{number}"

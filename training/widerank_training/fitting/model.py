@@ -42,7 +42,7 @@ class Model:
             for start in range(0, count, step):
                 rows = tf.range(start, min(start + step, count))
                 weights, earlier = tf.gather(variable, rows), tf.gather(self.average[name], rows)
-                average = earlier + (weights - earlier) * (1 - kept)
+                average = earlier * kept + weights * (1 - kept)
                 if name == "wide":  # What L1 has zeroed stays zero.
                     average = tf.where(weights == 0, weights, average)
                 _set_rows(self.average[name], rows, average)

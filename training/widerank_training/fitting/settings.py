@@ -6,6 +6,7 @@ import numpy as np
 
 from widerank_core.layout import Stored
 from widerank_core.spec import Spec
+from widerank_training.preparing.plan import Plan
 
 # A larger log trains once. A smaller one tries candidates until it has trained on so many rows in all.
 MOST_ROWS_TO_SEARCH = 500_000
@@ -25,6 +26,8 @@ class Settings(Stored):
     dropout: float = 0.0
     unknown_prior: float = 1.0  # See `masking`.
     averaging: float = 0.9  # The running average's share of itself at each check; 0 turns it off.
+    # A warm start scales the optimisers' sums of squares by the old rows' share of all rows, to this power.
+    fading: float = 0.0
 
 
 _KEYS = ("wide_rate", "wide_l1", "layer_rate", "embedding_rate", "embedding_l2", "dropout", "unknown_prior")
@@ -35,22 +38,28 @@ def _option(*values: float) -> dict[str, float]:
 
 
 _PAPER = _option(0.05, 0.5, 0.02, 0.05, 0, 0, 0) | {"averaging": 0}
-# The quickest to train come first.
-_CANDIDATES = [
-    _option(0.01, 0.5, 0.02, 0.02, 0.1, 0.2, 0),  # Gentle, and stopped early: weak signals, or drift.
-    _option(0.1, 0.5, 0.02, 0.05, 1, 0, 0),  # A fast wide part.
-    _option(0.5, 0.1, 0.02, 0.1, 0.1, 0, 0),  # Memorising: pairs of ids nearly decide the label.
-    _option(0.02, 3, 0.02, 0.05, 8, 0.3, 1),  # Strongly regularised, and trained for long.
-    _option(0.02, 3, 0.005, 0.15, 1.5, 0, 1),  # Embeddings first: tastes that generalise.
-]
+_LARGE_LOG = _option(0.02, 3, 0.005, 0.15, 1.5, 0, 1)  # Embeddings first: tastes that generalise.
 _WIDE_CANDIDATES: list[dict[str, float]] = [
     {"wide_rate": rate, "wide_l1": 0.5} for rate in (0.05, 0.2, 0.02, 0.6)
 ]
+_FADINGS = (0.0, 8.0)  # Fading helps slow rates to follow new rows, and makes fast ones overfit them.
 
 
-def candidates(spec: Spec, rows: int, earlier: dict[str, Any] | None) -> list[Settings]:
+def _deep_candidates(wide_terms: float) -> list[dict[str, float]]:
+    """The quickest to train come first."""
+    gentle = min(0.02, 0.35 / wide_terms)  # All of a row's terms step together, so their steps add up.
+    return [
+        _option(gentle, 0.5, 0.02, 0.02, 0.1, 0.2, 0),  # Stopped early: weak signals, or drift.
+        _option(0.1, 0.5, 0.02, 0.05, 1, 0, 0),  # A fast wide part.
+        _option(0.5, 0.1, 0.02, 0.1, 0.1, 0, 0),  # Memorising: pairs of ids nearly decide the label.
+        _LARGE_LOG,
+        _option(0.02, 3, 0.02, 0.05, 8, 0.3, 1),  # Strongly regularised, and trained for long.
+    ]
+
+
+def candidates(spec: Spec, plan: Plan, earlier: dict[str, Any] | None) -> list[Settings]:
     """A warm start passes the `earlier` settings, which stay unless the spec says otherwise."""
-    training = spec.training
+    training, rows = spec.training, sum(plan.shard_rows)
     stated = {
         "batch_size": training.batch_size,
         "wide_rate": training.ftrl.learning_rate,
@@ -62,11 +71,15 @@ def candidates(spec: Spec, rows: int, earlier: dict[str, Any] | None) -> list[Se
         "dropout": training.dropout,
     }
     fixed = {key: value for key, value in stated.items() if value is not None}
-    options = _CANDIDATES if spec.model.has_deep else _WIDE_CANDIDATES
-    if earlier or training.recipe == "paper":
+    options = _deep_candidates(plan.wide_terms) if spec.model.has_deep else _WIDE_CANDIDATES
+    if training.recipe == "paper":
         options = [earlier or _PAPER]
+    elif earlier:
+        options = [
+            earlier | {"fading": f} for f in (_FADINGS if rows <= MOST_ROWS_TO_SEARCH else _FADINGS[:1])
+        ]
     elif rows > MOST_ROWS_TO_SEARCH:
-        options = options[-1:] if spec.model.has_deep else options[:1]
+        options = [_LARGE_LOG] if spec.model.has_deep else options[:1]
     # Candidates that differ only in what the spec cannot state, or in a part that is off, are one.
     unused = {"unknown_prior"} | (set() if spec.model.has_wide else {"wide_rate", "wide_l1"})
     merged = [

@@ -26,6 +26,7 @@ class Plan(Stored):
     class_weights: tuple[float, float]
     shard_rows: tuple[int, ...]
     checks_per_epoch: int
+    wide_terms: float  # Values and cross terms in the mean row.
     mask_rates: dict[str, MaskRates]
     spellings: Spellings
     # False for validation files with so many identical rows that content does not tell rows apart.

@@ -94,6 +94,7 @@ def prepare(spec: Spec, prepared: Prepared, warm: WarmStart | None, workers: int
         class_weights=survey.class_weights,
         shard_rows=tuple(shard_rows),
         checks_per_epoch=checks,
+        wide_terms=terms + sum(sample[field.feature].lengths.mean() for field in fields),
         mask_rates=_mask_rates(spec, fields, vocabularies, sample, held_out, sum(shard_rows)),
         spellings=log.spellings,
         held_out_is_traceable=not log.validation or log.validation.repeats < 0.01 * log.validation.rows,
