@@ -8,6 +8,8 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from widerank_core.resources import usable_cpus
 
+DEFAULT_ITEM_CACHE_MB = 256
+
 _MOST_THREADS = 4
 
 
@@ -27,7 +29,7 @@ class Settings(BaseSettings):
     no_auth: bool = False
     log_dir: Path | None = None
     shuffle_share: float = Field(0, ge=0, le=1)
-    item_cache_mb: float = Field(256, ge=0)
+    item_cache_mb: float = Field(DEFAULT_ITEM_CACHE_MB, ge=0)
     vocabulary_cache_entries: int = Field(2**20, ge=1)
     max_queue_ms: float = Field(200, gt=0)
 

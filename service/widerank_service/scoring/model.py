@@ -35,6 +35,6 @@ class Model:
         # Only crosses with a list can have many terms.
         lists = {field.feature for field in layout.lists}
         self.list_crosses = {
-            side: [cross for cross in layout.crosses if cross.side == side and lists & set(cross.features)]
+            side: [c.features for c in layout.crosses if c.side == side and lists & set(c.features)]
             for side in (*SIDES, "pair")
         }

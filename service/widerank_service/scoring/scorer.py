@@ -11,6 +11,7 @@ import numpy as np
 
 from widerank_core.catalog import Catalog
 from widerank_core.column import Array, Table, row_count, slice_rows
+from widerank_core.crosses import term_counts
 from widerank_core.encoding import keys_for_crosses, pieces
 from widerank_core.errors import BadRequest
 from widerank_core.events import new_request_id
@@ -29,8 +30,8 @@ from widerank_service.scoring.model import Model
 from widerank_service.scoring.parts import Parts
 from widerank_service.scoring.ranking import Ranking, Stopwatch, explain
 from widerank_service.scoring.reading import Declared
+from widerank_service.settings import DEFAULT_ITEM_CACHE_MB
 
-DEFAULT_ITEM_CACHE_MB = 256
 PROBE_TOLERANCE = 1e-5
 _FILL_ROWS = 512
 
@@ -135,9 +136,9 @@ class Scorer:
             sent = model.reader.inline(candidates, fresh, self.declared)
             watch.lap("parse")
             new = Items(model.spec, self._catalog_table, candidates.keys[fresh], sent)
-        terms = self._count_terms("context", context, 0) + (
-            self._count_terms("item", new.table, 0) if new else 0
-        )
+        terms = self._count_terms("context", context, 1, 0)
+        if new:
+            terms = self._count_terms("item", new.table, len(fresh), terms)
 
         # One look-up serves the context and every item that is not cached.
         queries = context_encoder.queries(context) + (
@@ -180,7 +181,7 @@ class Scorer:
     def _pair_outputs(self, context: Table, context_outputs: Arrays, items: Arrays, terms: float) -> Arrays:
         context_keys = keys_for_crosses(self._network.paired["context"], context)
         item_keys = paired_keys(self.model, items)
-        self._count_terms("pair", context_keys | item_keys, terms)
+        self._count_terms("pair", context_keys | item_keys, len(items[UNKNOWN]), terms)
 
         def pair(start: int, stop: int) -> Arrays:
             part = {name: array[start:stop] for name, array in items.items()}
@@ -190,21 +191,18 @@ class Scorer:
 
         return self._parts.run(pair, len(items[UNKNOWN]), self.model.pair_cost)
 
-    def _count_terms(self, side: CrossSide, table: Table, earlier: float) -> float:
-        """Refuses a request before its cross terms are made."""
-        terms = 0.0
-        for cross in self.model.list_crosses[side]:
-            terms += math.prod((table[name].lengths for name in cross.features), start=np.ones(1)).sum()
-        if earlier + terms > MAX_CROSS_TERMS:
-            reason = (
-                f"the request makes {earlier + terms:,.0f} cross terms, past the limit of {MAX_CROSS_TERMS:,}"
-            )
+    def _count_terms(self, side: CrossSide, table: Table, rows: int, earlier: float) -> float:
+        """The request's cross terms so far. Too many are refused before they are made."""
+        crosses = self.model.list_crosses[side]
+        terms = earlier + (float(term_counts(crosses, table, rows).sum()) if crosses else 0)
+        if terms > MAX_CROSS_TERMS:
+            reason = f"the request makes {terms:,.0f} cross terms, past the limit of {MAX_CROSS_TERMS:,}"
             raise BadRequest("candidates", f"{reason}; send fewer candidates or shorter lists", "limit")
         return terms
 
     def cache_filling(self) -> Iterator[None]:
         """Fills the item cache ahead, a little at each step, if the whole catalog fits in it."""
-        spec, crosses = self.model.spec, [cross.features for cross in self.model.list_crosses["item"]]
+        spec, crosses = self.model.spec, self.model.list_crosses["item"]
         if spec.item_id and 0 < self.catalog_items <= self._cache.capacity:
             inline = {name: all_missing(f, self.catalog_items) for name, f in spec.item.items() if f.inline}
             for piece in pieces(self._catalog_table | inline, crosses, _FILL_ROWS):
