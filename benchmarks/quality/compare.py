@@ -15,6 +15,11 @@ from benchmarks.common import WORK, print_machine, print_table, train, widerank
 from benchmarks.quality.sets import data_sets
 
 SEEDS = (0, 1, 2)
+PEERS = {
+    "Logistic regression": "logistic_regression",
+    "LightGBM": "light_gbm",
+    "Vowpal Wabbit": "vowpal_wabbit",
+}
 
 
 def take_a_cpu(cpus):
@@ -42,13 +47,12 @@ def ours(data_set, kind, seed):
     return result
 
 
-def peers(data_set):
-    from benchmarks.quality.peers import PEERS, Rows
+def peer(data_set, name):
+    from benchmarks.quality import peers  # Once this process has been given its one thread.
 
-    rows = Rows(data_set)
-    results = {name: peer(rows) for name, peer in PEERS.items()}
-    print(data_set.name, results, file=sys.stderr, flush=True)
-    return results
+    result = getattr(peers, PEERS[name])(peers.Rows(data_set))
+    print(data_set.name, name, cell(*result), file=sys.stderr, flush=True)
+    return result
 
 
 def cell(auc, loss, *_):
@@ -70,16 +74,16 @@ def main(names):
     for cpu in os.sched_getaffinity(0):
         cpus.put(cpu)
     with ProcessPoolExecutor(count, context, take_a_cpu, (cpus,)) as pool:
+        # First, as LightGBM on the largest set is by far the longest job.
+        others = {name: [pool.submit(peer, s, name) for s in sets] for name in PEERS}
         both = [
             [pool.submit(ours, s, "wide_and_deep", seed) for seed in SEEDS[: 3 if s.is_real else 1]]
             for s in sets
         ]
-        parts = {kind: [pool.submit(ours, s, kind, 0) for s in sets] for kind in ("wide", "deep")}
-        others = [pool.submit(peers, s) for s in sets]
-    both, others = (
-        [np.array([job.result() for job in jobs]) for jobs in both],
-        [job.result() for job in others],
-    )
+        parts = {
+            kind.capitalize(): [pool.submit(ours, s, kind, 0) for s in sets] for kind in ("wide", "deep")
+        }
+    both = [np.array([job.result() for job in jobs]) for jobs in both]
 
     def spread(values):
         return f"{values.mean():.4f} ({values.min():.4f} to {values.max():.4f})"
@@ -93,8 +97,7 @@ def main(names):
         "Default settings: mean and range of three seeds", ["Set", "AUC", "Log loss", "Longest run, s"], rows
     )
     rows = [["Wide & Deep", *(cell(*results.mean(axis=0)) for results in both)]]
-    rows += [[kind.capitalize(), *(cell(*job.result()) for job in jobs)] for kind, jobs in parts.items()]
-    rows += [[name, *(cell(*results[name]) for results in others)] for name in others[0]]
+    rows += [[name, *(cell(*job.result()) for job in jobs)] for name, jobs in (parts | others).items()]
     rows.append(["True probabilities", *map(truth, sets)])
     print_table(
         "AUC / log loss on the test files",

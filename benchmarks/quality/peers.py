@@ -129,6 +129,3 @@ def vowpal_wabbit(rows):
         predictions(*settings)
         for settings in [*product(["-q ::"], (0.01, 0.05)), *product([""], (0.05, 0.3))]
     )
-
-
-PEERS = {"Logistic regression": logistic_regression, "LightGBM": light_gbm, "Vowpal Wabbit": vowpal_wabbit}

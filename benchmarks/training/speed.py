@@ -13,6 +13,7 @@ import numpy as np
 from benchmarks.common import ROOT, WORK, print_table
 from benchmarks.simulated import ad_spec, write_ad_log
 from widerank import pipeline
+from widerank_core.column import concat_rows
 from widerank_core.spec_file import spec_from_mapping
 from widerank_core.store import Store
 from widerank_training.fitting.arrays import first_arrays
@@ -24,7 +25,7 @@ from widerank_training.preparing.plan import Prepared
 from widerank_training.preparing.prepare import prepare
 from widerank_training.preparing.shards import read_shard
 
-_ROUNDS = 3
+_TURNS = 5
 
 
 def spec_for(folder, rows, table_rows):
@@ -32,44 +33,48 @@ def spec_for(folder, rows, table_rows):
     return ad_spec(table_rows) | {"data": {"train": f"{folder}/ads.csv"}, "training": {"epochs": 1}}
 
 
-def beside_keras():
-    """Widerank is timed over a whole epoch, with its reading, shuffling and checks on held-out rows."""
+class _TimedChecks(Loop):
+    check_seconds = 0.0
+
+    def _check(self):
+        started = time.perf_counter()
+        super()._check()
+        self.check_seconds += time.perf_counter() - started
+
+
+def _epoch_speeds(spec, prepared, model, batch_size):
+    """Rows per second over a whole epoch, and over the same epoch less its checks on held-out rows."""
+    loop, started = _TimedChecks(spec, prepared, Settings(batch_size=batch_size), model), time.perf_counter()
+    loop.run(lambda *_: None)
+    seconds = time.perf_counter() - started
+    return loop.progress.rows / seconds, loop.progress.rows / (seconds - loop.check_seconds)
+
+
+def _speeds_beside_keras(folder, table_rows, keras_steps):
     from benchmarks.training.keras_fit import keras_trainer
 
+    spec, prepared = spec_from_mapping(spec_for(folder, 1_000_000, table_rows)), Prepared(Path(folder))
+    prepare(spec, prepared, None, 1)
+    layout, shards = prepared.plan.layout, range(len(prepared.plan.shard_rows))
+    table = concat_rows([read_shard(prepared.shards, shard, 0, 0) for shard in shards])
+    model = Model(layout, first_arrays(spec, layout, 0.0))
+    for batch_size in (512, 2048):
+        rows, labels = (table[name].values[: batch_size * keras_steps] for name in ("rows", LABEL))
+        baseline = keras_trainer(spec, layout, rows, labels, batch_size)
+        turns = [(*_epoch_speeds(spec, prepared, model, batch_size), baseline()) for _ in range(_TURNS)]
+        *ours, theirs = np.median(turns, axis=0)
+        cells = (f"{speed:,.0f} ({speed / theirs:.1f}x)" for speed in reversed(ours))
+        yield [f"{layout.field_rows:,}", batch_size, f"{theirs:,.0f}", *cells]
+
+
+def beside_keras():
+    """Keras only takes steps, on rows in memory. Widerank also reads and shuffles its shards."""
     results = []
-    for table_rows in (100_000, 5_000_000):
+    for table_rows, keras_steps in ((100_000, 300), (5_000_000, 12)):
         with tempfile.TemporaryDirectory(dir=WORK) as folder:
-            spec, prepared = (
-                spec_from_mapping(spec_for(folder, 1_000_000, table_rows)),
-                Prepared(Path(folder)),
-            )
-            prepare(spec, prepared, None, 1)
-            layout, shard = prepared.plan.layout, read_shard(prepared.shards, 0, 0, 0)
-            model = Model(layout, first_arrays(spec, layout, 0.0))
-            for batch_size in (512, 2048):
-                count = batch_size * (min(len(shard[LABEL]) // batch_size, 200 if table_rows < 10**6 else 25))
-                baseline = keras_trainer(
-                    spec, layout, shard["rows"].values[:count], shard[LABEL].values[:count], batch_size
-                )
-                speeds = []
-                for _ in range(_ROUNDS):
-                    loop, started = (
-                        Loop(spec, prepared, Settings(batch_size=batch_size), model),
-                        time.perf_counter(),
-                    )
-                    loop.run(lambda *_: None)
-                    speeds.append((loop.progress.rows / (time.perf_counter() - started), baseline()))
-                ours, theirs = np.median(speeds, axis=0)
-                results.append(
-                    [
-                        f"{layout.field_rows:,}",
-                        batch_size,
-                        f"{ours:,.0f}",
-                        f"{theirs:,.0f}",
-                        f"{ours / theirs:.1f}x",
-                    ]
-                )
-    print_table("Rows per second", ["Table rows", "Batch", "Widerank", "Keras fit", "Ratio"], results)
+            results += _speeds_beside_keras(folder, table_rows, keras_steps)
+    header = ["Table rows", "Batch", "Keras fit", "Widerank", "With its held-out checks"]
+    print_table("Rows per second", header, results)
 
 
 def growth():
