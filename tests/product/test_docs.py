@@ -8,6 +8,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import nbclient
+import nbformat
 import pytest
 import typer
 from pydantic import BaseModel
@@ -36,11 +38,13 @@ def blocks(name, language):
 
 def test_the_guide_runs(tmp_path):
     script = "".join(blocks("docs/guide.md", "sh")).replace("8000", str(free_port()))
-    (tmp_path / "notebook.py").write_text(*blocks("docs/guide.md", "python"))
-    with Process(["sh", "-ec", f"{script}python notebook.py"], PATH, cwd=tmp_path) as run:
+    with Process(["sh", "-ec", script], PATH, cwd=tmp_path) as run:
         assert run.process.wait(600) == 0, run.log
         assert '"model_version":1,"scores":[{"id":"i' in run.log
-        assert re.search(r"^1 True 0\.[67]", run.log, re.MULTILINE)
+    cell = nbformat.v4.new_code_cell(*blocks("docs/guide.md", "python"))
+    nbclient.execute(nbformat.v4.new_notebook(cells=[cell]), cwd=str(tmp_path), timeout=600)
+    printed = "".join(output.get("text", "") for output in cell.outputs)
+    assert re.search(r"^1 True 0\.[67]", printed, re.MULTILINE)
 
 
 def test_the_readme_s_commands_run(tmp_path):

@@ -29,7 +29,10 @@ def database(scratch: Path | None = None) -> Iterator[Database]:
             "autoinstall_known_extensions": False,
         }
         with duckdb.connect(config=config) as connection:
-            connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+            connection.execute("SET TimeZone = 'UTC'")
+            # In a notebook without ipywidgets the bar is off already, and setting it is an error.
+            if connection.execute("SELECT current_setting('enable_progress_bar')").fetchall() == [(True,)]:
+                connection.execute("SET enable_progress_bar = false")
             yield connection
 
 

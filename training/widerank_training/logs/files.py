@@ -147,8 +147,9 @@ class DelimitedFile(LogFile):
                     f"row (a cell that holds {shown(self._dialect.delimiter)} needs quotes, and a quote must "
                     "be closed), or set data.delimiter or data.skip_rows"
                 )
-        row = re.search(r"Line: (\d+)", str(error))
-        where = self.locate(int(row[1]) - 1) if row else self.path
+        if not (row := re.search(r"Line: (\d+)", str(error))):
+            return WiderankError(f"{self.path} cannot be read: {str(error).splitlines()[0]}")
+        where = self.locate(int(row[1]) - 1)
         return WiderankError(
             f'{where}: the row is too long, or has a stray quote; write a quote in a cell as ""'
         )
