@@ -1,6 +1,5 @@
 """`train`, from a spec to a live version: prepare, fit, export, describe, publish, judge, promote."""
 
-import shutil
 from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -26,6 +25,7 @@ from widerank_training.judging.gate import Evidence, Verdict, judge
 from widerank_training.judging.scored import Judged, metrics_of
 from widerank_training.preparing.plan import Prepared
 from widerank_training.preparing.prepare import prepare
+from widerank_training.state import TrainingState
 from widerank_training.warm_start import WarmStart
 from widerank_training.workspace import discard_other_runs, run_identity, workspace
 
@@ -111,7 +111,7 @@ def _write_version(spec: Spec, trained: Trained, warm: WarmStart | None, folder:
     )
     write_report(folder / REPORT, manifest, trained, model, logits)
     # Copied, not moved: a run that is cut off from here on must still be able to resume.
-    shutil.copytree(prepared.state, folder / TRAINING_STATE, copy_function=shutil.copyfile)
+    TrainingState(prepared.state).copy_to(folder / TRAINING_STATE)
     return Bundle.seal(folder, manifest)
 
 

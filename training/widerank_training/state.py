@@ -1,5 +1,6 @@
 """A version's training state: what a warm start and the gate need, and serving does not."""
 
+import shutil
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -43,6 +44,13 @@ class TrainingState:
     def arrays_folder(self) -> Path:
         """Weights and both optimisers' slots."""
         return self.folder / "arrays"
+
+    def copy_to(self, target: Path) -> None:
+        """File by file, as copytree would bury a full disk in a list of errors."""
+        for path in filter(Path.is_file, self.folder.rglob("*")):
+            copy = target / path.relative_to(self.folder)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, copy)
 
     def seen(self) -> SeenRows:
         return SeenRows.load(self.folder / "seen.npz")
