@@ -46,16 +46,17 @@ def traffic(service):
 def test_swaps_fail_no_request_and_mix_no_versions(store, redis, tmp_path):
     expected = {version: by_id(Scorer.load(store, version).score(**REQUEST)) for version in (1, 2)}
     with Service(store, "--redis-url", redis.url, "--redis-lease-seconds", 2, workers=2) as service:
-        first_tables = redis.tables()
+        first_tables, held = redis.tables(), []
         with traffic(service) as responses:
             for swaps, command in enumerate([["promote", 2], ["rollback"]], 2):
                 cli(*command, "--store", store)
                 wait_for(lambda swaps=swaps: service.log.count('"message":"serving"') == 2 * swaps)
+                held.append(redis.tables())
         assert {response.status_code for response in responses} == {200}
         answers = [response.json() for response in responses]
         assert {answer["model_version"] for answer in answers} == {1, 2}
         assert all(by_id(answer) == same_scores(expected[answer["model_version"]]) for answer in answers)
-        assert redis.tables() > first_tables
+        assert held[0] - first_tables
         wait_for(lambda: redis.tables() == first_tables)
 
         with traffic(service) as responses:

@@ -1,5 +1,6 @@
 """Real processes that are killed, interrupted, short of disk, or run side by side."""
 
+import glob
 import json
 import re
 import signal
@@ -23,7 +24,8 @@ def training(spec, store, *flags, **options):
 
 
 def wait_for_checkpoint(store):
-    wait_for(lambda: list(store.glob(".checkpoints/*/*/[1-9]*/progress.json")), 120)
+    # Unlike Path.glob, this does not fail on a folder that the run removes meanwhile.
+    wait_for(lambda: glob.glob(".checkpoints/*/*/[1-9]*/progress.json", root_dir=store), 120)  # noqa: PTH207
 
 
 @pytest.mark.parametrize(
