@@ -40,7 +40,7 @@ def mask_rates(
 def with_newcomers(rates: MaskRates, training: Array, later: Array) -> MaskRates:
     """Where later rows bring many new values, such as new users, training meets more unknown ones too."""
     excess = float((later == UNKNOWN_ROW).mean() - (training == UNKNOWN_ROW).mean())
-    return rates if excess < _MANY_NEWCOMERS else MaskRates(missing=rates.missing, unknown=excess / 2)
+    return rates if excess < _MANY_NEWCOMERS else MaskRates(missing=rates.missing, unknown=excess / 4)
 
 
 def row_counts(layout: Layout, counts: Mapping[str, Array]) -> Array:
