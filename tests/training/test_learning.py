@@ -144,6 +144,17 @@ def test_the_paper_s_recipe_stays_selectable(tmp_path):
     assert not any(field.embedded for field in manifest.layout.fields if field.feature == "price")
 
 
+def test_the_paper_s_recipe_keeps_a_number_s_wide_weights(tmp_path):
+    random = np.random.default_rng(0)
+    x = random.integers(10, size=10_000)
+    spec = quick({"label": "y", "item": {"x": "number"}}, training={"recipe": "paper"})
+    train(tmp_path / "m", spec, {"x": x, "y": random.random(10_000) < np.where(x % 2, 0.6, 0.1)})
+    candidates = [{"id": value, "features": {"x": value}} for value in (4, 5)]
+    entries = Scorer.load(tmp_path / "m").score({}, candidates, explain=True)["scores"]
+    wide = {entry["id"]: entry["explanation"]["wide"]["x"] for entry in entries}
+    assert wide[5] > wide[4] + 1
+
+
 def test_position_is_learned_apart_from_relevance(tmp_path):
     random = np.random.default_rng(0)
     item = random.integers(2, size=40_000)

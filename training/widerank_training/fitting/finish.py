@@ -49,7 +49,8 @@ def finish(spec: Spec, prepared: Prepared, settings: Settings, model: Model, loo
     if spec.model.has_wide:
         reached = ~arrays.untrained(model.variables["wide.squares"].numpy())
         zeroed_share = float((best["wide"][reached] == 0).mean())
-    table = "embeddings" if spec.model.has_deep else "wide"
+    # The wide table first: the paper's recipe gives a number's rows no embedding to train.
+    table = "wide" if spec.model.has_wide else "embeddings"
     arrays.fill_untrained_rows(best, layout, arrays.untrained(model.variables[f"{table}.squares"].numpy()))
     by_position = np.zeros(0)
     if spec.position:

@@ -136,7 +136,8 @@ class Model:
                 logits += tf.gather(used["positions"], batch["positions"])
         # The summed logistic loss has this gradient by each logit.
         slopes = batch["weights"] * (tf.sigmoid(logits) - batch["labels"])
-        gradients = {name: tf.convert_to_tensor(g) for name, g in tape.gradient(logits, used, slopes).items()}
+        gradients = tape.gradient(logits, used, slopes, tf.UnconnectedGradients.ZERO)
+        gradients = {name: tf.convert_to_tensor(gradient) for name, gradient in gradients.items()}
         rows = {name: touched.rows[name] for name in touched.rows if name in used}
         if self._cluster:
             gradients, rows = self._cluster.combine(gradients, rows)
