@@ -4,8 +4,10 @@ import pytest
 
 from tests.support import SHOP, by_id, cli, predictions, replaced, save, shop_request, shop_spec, train
 from widerank import Scorer, WiderankError
+from widerank_core.column import row_count
 from widerank_core.store import Store
 from widerank_core.values import category_keys
+from widerank_training.preparing import survey
 from widerank_training.state import TrainingState
 
 NEARLY_STILL = {
@@ -73,11 +75,26 @@ def test_features_can_be_added_and_dropped(store):
     [
         ({"model": {"embedding_dim": 4}}, "model.embedding_dim"),
         ({"context": {"age": "category"}}, "age.type"),
+        ({"label": "bought"}, "label"),
     ],
 )
 def test_a_change_that_cannot_carry_over_is_refused_by_name(store, change, name):
     with pytest.raises(WiderankError, match=f"{name} changed"):
         train(store, shop_spec(**change), SHOP.log(1000), warm_start=True)
+
+
+def test_a_label_s_value_cannot_change_its_class(store):
+    spec = shop_spec() | {"label": {"column": "clicked", "positive": [0], "negative": [1]}}
+    with pytest.raises(WiderankError, match='"1" changed from positive to negative'):
+        train(store, spec, SHOP.log(1000), warm_start=True)
+
+
+def test_the_sample_s_bound_counts_the_carried_rows(store, monkeypatch):
+    sizes, sample = [], survey.Survey.sample
+    monkeypatch.setattr(survey, "_SAMPLE_ROWS", 500)
+    monkeypatch.setattr(survey.Survey, "sample", lambda self: sizes.append(sample(self)) or sizes[-1])
+    train(store, shop_spec(), SHOP.log(500, day=1), warm_start=True, promote=False)
+    assert 400 < row_count(sizes[0]) < 600
 
 
 def test_the_vocabulary_keeps_to_its_cap(store):

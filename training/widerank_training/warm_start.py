@@ -7,12 +7,13 @@ import numpy as np
 
 from widerank_core.bundle import TRAINING_STATE, Bundle
 from widerank_core.column import Array, Column, Table, keep_rows, row_count
-from widerank_core.errors import WiderankError
+from widerank_core.errors import WiderankError, shown
 from widerank_core.files import append_table, read_tables
 from widerank_core.layout import FIRST_VALUE_ROW, Layout
 from widerank_core.parsing import all_missing
-from widerank_core.spec import Spec
+from widerank_core.spec import Label, Spec
 from widerank_core.vocabulary import find
+from widerank_training.logs.names import folded
 from widerank_training.logs.rows import GROUP, LABEL, TIME, WEIGHT
 from widerank_training.preparing.log import Log
 from widerank_training.preparing.spill import FINGERPRINT, content_hashes
@@ -37,6 +38,10 @@ class WarmStart:
 
     def _fixed_choices(self) -> Iterator[tuple[str, object, object]]:
         before, now = self.bundle.manifest.spec, self.spec
+        yield "label", folded(before.label.column), folded(now.label.column)
+        classes = _classes(now.label)
+        for value, earlier in _classes(before.label).items():
+            yield f"the label {shown(value)}", earlier, classes.get(value, earlier)
         yield "model.kind", before.model.kind, now.model.kind
         if now.model.has_deep:
             yield "model.embedding_dim", before.model.embedding_dim, now.model.embedding_dim
@@ -135,3 +140,7 @@ class WarmStart:
             if match := earlier_crosses.get(frozenset(cross.features)):
                 crosses.append((np.arange(cross.size) + cross.offset, np.arange(cross.size) + match.offset))
         return fields, crosses
+
+
+def _classes(label: Label) -> dict[str, str]:
+    return {value.casefold(): kind for kind in ("positive", "negative") for value in getattr(label, kind)}

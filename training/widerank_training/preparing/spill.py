@@ -77,7 +77,7 @@ class Spill:
                 yield table
 
     def share_for(self, most_rows: int, of: float = 1.0) -> float:
-        """The share of rows that makes a sample of bounded size from the part `of` this log."""
+        """The share of rows that makes a sample of bounded size from `of` times this log."""
         return min(1.0, most_rows / max(self.rows * of, 1), _SAMPLE_VALUES / max(self.values * of, 1))
 
 

@@ -33,24 +33,26 @@ class Survey:
     def training_tables(self) -> Iterator[Table]:
         """The pass itself. Whoever else needs every training row can read along."""
         self.held_out_file.touch()
+        carried = sum(map(row_count, self.log.carried_rows([])))
+        share = self.log.rows.share_for(_SAMPLE_ROWS, 1 + carried / self.log.rows.rows)
         for table in self.log.rows.tables():
             held = self.log.split.holds_out(table)
             if held.any():
                 append_table(self.held_out_file, keep_rows(table, held))
                 self.held_out_rows += int(held.sum())
-            yield self._noted(keep_rows(table, ~held))
-        yield from map(self._noted, self.log.carried_rows())
+            yield self._noted(keep_rows(table, ~held), share)
+        yield from (self._noted(table, share) for table in self.log.carried_rows())
         if self.log.validation:
             self.held_out_rows = self.log.validation.rows
 
-    def _noted(self, table: Table) -> Table:
+    def _noted(self, table: Table, sampled_share: float) -> Table:
         labels, weights = table[LABEL].values, weights_of(table)
         self.training_rows += row_count(table)
         self.positives += int(labels.sum())
         self.weight += float(weights.sum())
         self.positive_weight += float(weights[labels == 1].sum())
         self.seen.add(table)
-        self._samples.append(sampled(table, self.log.rows.share_for(_SAMPLE_ROWS)))
+        self._samples.append(sampled(table, sampled_share))
         return table
 
     @property
