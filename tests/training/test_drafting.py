@@ -100,11 +100,13 @@ def test_times_get_their_format(tmp_path):
     assert [feature.format for feature in spec.context.values()] == ["%y%m%d%H", "%d/%m/%Y"]
 
 
-def test_two_other_words_make_a_label(tmp_path):
-    spec, _ = drafted(
-        tmp_path, {"x": RANDOM.random(300), "y": RANDOM.choice(["clicked", "not clicked"], 300, p=[0.7, 0.3])}
-    )
-    assert (spec.label.positive, spec.label.negative) == (("clicked",), ("not clicked",))
+@pytest.mark.parametrize("words", [("clicked", "not clicked"), ("Like", "Dislike"), ("positive", "negative")])
+def test_two_other_words_make_a_label(tmp_path, words):
+    random = np.random.default_rng(0)
+    spec, _ = drafted(tmp_path, {"x": random.random(300), "y": random.choice(words, 300, p=[0.7, 0.3])})
+    assert spec.label.positive + spec.label.negative == words
+    again = cli("init", tmp_path / "log.csv", "--label", "y", "-o", tmp_path / "again.yaml")
+    assert f'guessed that "{words[0]}" is the click' in again.err
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from widerank_core.column import Array, Column, Table
 from widerank_core.errors import BadValue, WiderankError, shown
 from widerank_core.files import replacing
 from widerank_core.limits import MAX_TEXT_CHARACTERS
+from widerank_core.progress import say
 from widerank_core.spec import SIDES, Feature, Label, Spec
 from widerank_core.spec_file import apply_override, spec_from_mapping
 from widerank_core.values import category, category_keys, each, list_items
@@ -29,7 +30,6 @@ from widerank_training.logs.rows import labels
 from widerank_training.preparing.checks import check_feature
 
 _PLACEHOLDER = " "  # A feature, so that what the user has set can be checked as a spec.
-_NEGATIVE_WORDS = frozenset({"no", "not", "non", "n", "f", "none", "skip", "skipped", "view", "impression"})
 
 
 def write_draft(patterns: Sequence[str], label: str, overrides: Sequence[str], output: Path) -> Draft:
@@ -133,10 +133,12 @@ def _label(sample: Sample, name: str, label: Label) -> tuple[Label, Array]:
     ):
         # The rarer value is the click, unless its own words deny it.
         def negativity(text: str) -> tuple[bool, int]:
-            return text == "-1" or hints.suggests(text, _NEGATIVE_WORDS), counts[text.casefold()]
+            (other,) = counts.keys() - {text.casefold()}
+            return hints.denies(text, other), counts[text.casefold()]
 
         positive, negative = sorted({text.casefold(): text for text in texts}.values(), key=negativity)
         label = Label(column=label.column, positive=(positive,), negative=(negative,))
+        say(f"Warning: guessed that {shown(positive)} is the click and {shown(negative)} is not; check that.")
     clicks = apply_rule(partial(labels, label), sample.cells[name]).values
     if len(strays := np.flatnonzero(np.isnan(clicks))):
         first = int(strays[np.lexsort((sample.rows[strays], sample.file_numbers[strays]))[0]])

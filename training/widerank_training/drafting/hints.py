@@ -28,6 +28,7 @@ OF_A_REQUEST = USER | _words(
 )
 OF_A_PAIR = _words("similarity affinity score distance match")
 POSITION = _words("position pos rank slot display shown list result")
+_NEGATIVE = _words("no not non n f none neg negative bad down skip skipped ignored rejected view impression")
 
 
 def words_of(name: str) -> list[str]:
@@ -37,6 +38,12 @@ def words_of(name: str) -> list[str]:
 
 def suggests(name: str, hint: frozenset[str]) -> bool:
     return any(word in hint for word in words_of(name))
+
+
+def denies(label: str, other: str) -> bool:
+    """Whether one of a label's two values reads as the negative one."""
+    negations = (prefix + other.casefold() for prefix in ("dis", "un", "no", "non", "not"))
+    return label == "-1" or suggests(label, _NEGATIVE) or label.casefold() in negations
 
 
 def names_an_id(name: str) -> bool:
