@@ -14,6 +14,7 @@ from widerank_core.column import Array, Column
 from widerank_core.errors import BadValue, shown
 from widerank_core.hashing import byte_keys, text_key
 from widerank_core.limits import MAX_LIST_VALUES, MAX_TEXT_CHARACTERS
+from widerank_core.printed_lists import printed_items
 
 T = TypeVar("T")
 
@@ -24,8 +25,6 @@ NUMBER = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 
 _WHOLE_WITH_ZEROS = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
 _DECIMAL_COMMA = re.compile(r"[+-]?[0-9.]*,[0-9]+")
-_LIST_ITEM = re.compile(r"""'([^']*)'|"([^"]*)"|(-?[0-9][0-9.]*+)""")
-_PRINTED_LIST = re.compile(rf"\[\s*+(?:(?:{_LIST_ITEM.pattern})[,\s]*+)*+\]")
 _NOT_IN_A_NUMBER = re.compile(r"[^0-9.eE+-]")
 _PRINTABLE_ASCII = bytes(range(32, 127))
 _LARGEST_EXACT_FLOAT = 2**53
@@ -114,7 +113,7 @@ def _already_canonical(values: Sequence[Any]) -> list[bytes] | None:
 
 
 def list_items(value: object, separator: str) -> Sequence[Any]:
-    """The raw items of a multi-valued cell: a real list, separated text, or a list as pandas prints it."""
+    """The raw items of a multi-valued cell: a real list, separated text, or a printed list."""
     items: Sequence[Any]
     if isinstance(value, list | tuple):
         items = value
@@ -122,8 +121,8 @@ def list_items(value: object, separator: str) -> Sequence[Any]:
         items = list(value)
     elif not isinstance(value, str):
         items = (value,)
-    elif "[" in value and _PRINTED_LIST.fullmatch(value.strip()):
-        items = ["".join(groups) for groups in _LIST_ITEM.findall(value)]
+    elif "[" in value and (printed := printed_items(value, separator)) is not None:
+        items = printed
     else:
         items = value.split(separator, MAX_LIST_VALUES)
     if len(items) > MAX_LIST_VALUES:

@@ -1,0 +1,47 @@
+"""Lists in a text cell, as JSON, Python, NumPy, DuckDB and Spark print them."""
+
+import re
+from itertools import islice
+
+from widerank_core.errors import BadValue, shown
+from widerank_core.limits import MAX_LIST_VALUES
+
+_QUOTES = ("'", '"')
+_QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
+_ITEM = re.compile(rf"""{_QUOTED}|[^\s,\[\]'"][^,\[\]]*+""")
+_LIST = re.compile(rf"\[\s*+(?:(?:{_ITEM.pattern})[,\s]*+)*+\]")
+_SPACED_NUMBERS = re.compile(r"\[\s*+(?:(?:-?[0-9][0-9.]*+|nan)\s*+)++\]")
+_ESCAPE = re.compile(r"""\\(x[0-9a-f]{2}|u[0-9a-fA-F]{4}|U00(?:0[0-9a-f]|10)[0-9a-f]{4}|[bfnrt\\/'"])""")
+_CONTROLS = dict(zip("bfnrt", "\b\f\n\r\t", strict=True))
+_NOTHING = frozenset({"None", "nan", "NaN", "null", "NULL", "<NA>"})
+
+
+def printed_items(text: str, separator: str) -> list[str | None] | None:
+    """None if the text is no printed list. At most one item more than the limit is read."""
+    text = text.strip()
+    if _SPACED_NUMBERS.fullmatch(text):
+        items = [number.removesuffix(".") for number in text[1:-1].split(maxsplit=MAX_LIST_VALUES)]
+    elif _LIST.fullmatch(text):
+        items = [match[0].strip() for match in islice(_ITEM.finditer(text), MAX_LIST_VALUES + 1)]
+        if len(items) == 1 and not items[0].startswith(_QUOTES):
+            items = items[0].split(separator, MAX_LIST_VALUES)
+    else:
+        return None
+    return [None if item in _NOTHING else _unquoted(item) for item in items]
+
+
+def _unquoted(item: str) -> str:
+    if not item.startswith(_QUOTES) or item[-1] != item[0]:
+        return item
+    if "\\" not in item:
+        return item[1:-1]
+    text = _ESCAPE.sub(_character, item[1:-1])
+    try:  # JSON writes a character past U+FFFF as two escapes.
+        return text.encode("utf-16", "surrogatepass").decode("utf-16")
+    except UnicodeError:
+        raise BadValue(f"{shown(item)} holds half of a character") from None
+
+
+def _character(escape: re.Match[str]) -> str:
+    code = escape[1]
+    return chr(int(code[1:], 16)) if len(code) > 1 else _CONTROLS.get(code, code)
