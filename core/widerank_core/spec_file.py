@@ -57,7 +57,19 @@ def for_other_files(spec: Spec, overrides: Sequence[str]) -> Spec:
             "--set cannot change a trained model, only how files are read: data, label, group, weight, "
             "position, and a feature's format or separator"
         )
-    return changed
+    return _with_one_time_format(spec, changed)
+
+
+def _with_one_time_format(trained: Spec, changed: Spec) -> Spec:
+    """Where the `time` is a feature too, a new format for either is one for both."""
+    if not (trained.time and changed.time and (twin := trained.features.get(name := changed.time.column))):
+        return changed
+    formats = {changed.time.format, changed.features[name].format} - {trained.time.format, twin.format}
+    if twin.type != "time" or len(formats) != 1:
+        return changed
+    document = changed.model_dump(mode="json")
+    document["time"]["format"] = document[changed.side_of(name)][name]["format"] = formats.pop()
+    return spec_from_mapping(document)
 
 
 def validated(
@@ -135,7 +147,9 @@ def apply_override(override: str, document: dict[str, Any]) -> Keys:
             raise WiderankError(
                 f"--set {override}: `{key}` has no keys of its own in the spec; set all of it"
             )
-    section[last] = text if text == "," else _read_yaml(text, f"--set {override}", {})
+    # Other text is taken as typed: YAML would make something else of `|` or `%d/%m/%Y`.
+    is_yaml = text.lstrip().startswith(("[", "{", '"', "'")) or text in ("", "null", "~")
+    section[last] = _read_yaml(text, f"--set {override}", {}) if is_yaml else text.strip() or text
     return (*parents, last)
 
 

@@ -58,6 +58,18 @@ def test_overrides(tmp_path):
         load(tmp_path, BASE, "training.seed=x")
 
 
+@pytest.mark.parametrize("delimiter", [",", "|", ";", "\t", "#"])
+def test_an_override_s_text_needs_no_quotes(tmp_path, delimiter):
+    assert load(tmp_path, BASE, f"data.delimiter={delimiter}").data.delimiter == delimiter
+
+
+@pytest.mark.parametrize("key", ["time.format", "item.at.format"])
+def test_a_new_time_format_reaches_the_time_and_its_feature(tmp_path, key):
+    spec = load(tmp_path, BASE + '  at: time\ntime: {column: at, format: "%d/%m/%Y"}')
+    changed = for_other_files(spec, [f"{key}=%m/%d/%Y"])
+    assert changed.time.format == changed.item["at"].format == "%m/%d/%Y"
+
+
 def test_a_trained_model_takes_only_overrides_about_files(tmp_path):
     spec = load(tmp_path, BASE)
     assert for_other_files(spec, ["data.encoding=cp1252"]).data.encoding == "cp1252"
