@@ -17,6 +17,8 @@ from widerank_core.values import MISSING_WORDS, NUMBER, category, each, numbers
 
 _EARLIEST_EPOCH = datetime(1980, 1, 1, tzinfo=UTC).timestamp()
 _LATEST_EPOCH = datetime(2100, 1, 1, tzinfo=UTC).timestamp()
+_FIRST_SECOND = datetime(1, 1, 1, tzinfo=UTC).timestamp()
+_LAST_SECOND = datetime(9999, 12, 31, 23, 59, 59, tzinfo=UTC).timestamp()
 _YEAR = re.compile(r"(?<![0-9])[0-9]{4}(?![0-9])")
 _LONGEST_TIME = 80
 
@@ -56,7 +58,9 @@ def times(values: Sequence[Any], time_format: str | None) -> Array:
 
 
 def _seconds(moment: datetime) -> float:
-    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+    """Stand-ins for "never", such as the last instant of 9999, stay within the calendar in UTC."""
+    seconds = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+    return min(max(seconds, _FIRST_SECOND), _LAST_SECOND)
 
 
 def _plausible_epoch(text: str) -> float:

@@ -9,7 +9,18 @@ import pytest
 
 import widerank
 from tests.processes import Service, wait_for
-from tests.support import SHOP, cli, predictions, replaced, same_scores, save, shop_request, shop_spec
+from tests.support import (
+    SHOP,
+    cli,
+    predictions,
+    quick,
+    replaced,
+    same_scores,
+    save,
+    shop_request,
+    shop_spec,
+    train,
+)
 from widerank_core.store import Store
 from widerank_service.event_log import RotatingFile
 from widerank_training.feedback.columns import as_weights
@@ -18,10 +29,11 @@ from widerank_training.feedback.experiments import Users, lift
 WINDOW = 3
 
 
-def tell(service, answer, event, *places):
+def tell(service, answer, **places):
     events = [
         {"request_id": answer["request_id"], "id": answer["scores"][place]["id"], "event": event}
-        for place in places
+        for event in places
+        for place in places[event]
     ]
     assert service.client.post("/feedback", json=events[0] if len(events) == 1 else events).json() == {
         "accepted": len(events)
@@ -36,8 +48,8 @@ def dataset(logs, *flags, window=f"{WINDOW}s"):
 
 def test_only_what_was_shown_becomes_a_row(store, tmp_path):
     logs = tmp_path / "logs"
-    with Store(store).locked():  # As if another version had it on that side.
-        Store(store).update(declared_context=("price",))
+    with Store(store).locked():  # As if another version had these.
+        Store(store).update(declared_context=("price", "weather"), declared_item=("stock",))
     cli(
         "items",
         save(tmp_path / "items.parquet", replaced(SHOP.catalog(), colour=["red"] * 60)),
@@ -46,25 +58,24 @@ def test_only_what_was_shown_becomes_a_row(store, tmp_path):
     )
     with Service(store, "--log-dir", logs / "a") as first, Service(store, "--log-dir", logs / "b") as second:
         request = shop_request(1, top_k=3, extra={"page": "home", "age": 5, "position": "side"})
-        request["context"]["price"] = 9999
+        request["context"] |= {"price": 9999, "weather": "sun"}
         request["candidates"] = [
             "i1",
-            {"id": "i2", "features": {"price": "9.5"}, "extra": {"source": 7}},
+            {"id": "i2", "features": {"price": "9.5", "stock": 3}, "extra": {"source": 7}},
             12.0,
         ]
         top = first.score(request)
-        tell(second, top, "click", 1, 1)
+        tell(second, top, click=[1, 1])
         viewed = first.score(shop_request(2, inline=True))
-        tell(first, viewed, "view", 0, 4)
-        tell(first, viewed, "click", 4)
-        tell(first, first.score(shop_request(3)), "click", 0)
-        tell(first, top | {"request_id": "unheard of"}, "click", 0)
-        tell(first, viewed | {"request_id": top["request_id"], "scores": [{"id": "i9"}]}, "click", 0)
+        tell(first, viewed, view=[0, 4], click=[4])
+        tell(first, first.score(shop_request(3)), click=[0])
+        tell(first, top | {"request_id": "unheard of"}, click=[0])
+        tell(first, viewed | {"request_id": top["request_id"], "scores": [{"id": "i9"}]}, click=[0])
         wait_for(lambda: first.metric("widerank_impressions_written_total") == 3)
         held_back, rows = dataset(logs, window="1h")
         assert (held_back["open_rankings"], rows.num_rows) == (3, 0)
         time.sleep(WINDOW)
-        tell(second, top, "click", 2)
+        tell(second, top, click=[2])
         second.kill()
     with next((logs / "a/impressions").iterdir()).open("ab") as file:
         file.write(b'{"format":1,"request_id":"to')
@@ -76,7 +87,11 @@ def test_only_what_was_shown_becomes_a_row(store, tmp_path):
     assert rows["position"].to_pylist() == [1, 2, 3, 1, 5]
     assert rows["clicked"].to_pylist() == ["0", "1", "0", "0", "1"]
     assert rows["page"].to_pylist() == ["home"] * 3 + [None] * 2
-    assert rows["extra_position"][0].as_py() == "side"
+    assert [rows[name][0].as_py() for name in ("extra_position", "extra_age", "weather")] == [
+        "side",
+        "5",
+        "sun",
+    ]
     by_item = {row["item_id"]: row for row in rows.slice(0, 3).to_pylist()}
     assert (
         by_item["i2"]["price"],
@@ -84,6 +99,7 @@ def test_only_what_was_shown_becomes_a_row(store, tmp_path):
         by_item["i2"]["colour"],
         by_item["12"]["colour"],
     ) == (9.5, "7", "red", None)
+    assert by_item["i2"]["stock"] == "3"
     served = [entry["score"] for entry in (*top["scores"], viewed["scores"][0], viewed["scores"][4])]
     assert rows["logged_score"].to_pylist() == served
     assert predictions(store, tmp_path / "day.parquet").tolist() == same_scores(served)
@@ -110,7 +126,7 @@ def test_an_experiment_from_start_to_report_and_retraining(store, tmp_path):
             assert answer.get("shuffled") or scores == sorted(scores, reverse=True)
             shuffled += scores != sorted(scores, reverse=True)
             if random.random() < 0.4 * answer["model_version"]:
-                tell(service, answer, "click", 0)
+                tell(service, answer, click=[0])
                 clicks[answer["model_version"]] += 1
         cli("experiment", "stop", "--store", store)
         wait_for(lambda: service.log.count('"trial_version":null') == 4)
@@ -162,6 +178,25 @@ def test_a_failing_disk_never_stops_scoring(shared_store, tmp_path):
         (tmp_path / "logs/impressions").unlink()
         service.score(shop_request(top_k=2))
         wait_for(lambda: service.metric("widerank_impressions_written_total") == 1)
+
+
+@pytest.mark.parametrize(("group", "groups"), [("visit", ["7", None]), ("request_id", None)])
+def test_whatever_was_served_can_be_trained_on(tmp_path, group, groups):
+    spec = quick({"label": "y", "group": group, "context": {"expires": "time"}}, model={"kind": "wide"})
+    log = {"expires": 1.7e9 + 3600 * np.arange(500), group: np.arange(500), "y": np.arange(500) % 2}
+    train(tmp_path / "m", spec, log)
+    sent = {"9999-12-31T23:59:59.9999999Z": 7.0, "0001-01-01T00:00:00+01:00": "12345678901234567890.0"}
+    with Service(tmp_path / "m", "--log-dir", tmp_path / "logs") as service:
+        answers = []
+        for expires, visit in sent.items():
+            request = {"context": {"expires": expires}, "candidates": ["a"], "extra": {"visit": visit}}
+            answers.append(service.score(request | {"top_k": 1}))
+            time.sleep(0.002)  # Rows are in the order of their milliseconds.
+    _, rows = dataset(tmp_path / "logs", window="0s")
+    assert rows[group].to_pylist() == (groups or [answer["request_id"] for answer in answers])
+    assert predictions(tmp_path / "m", tmp_path / "day.parquet").tolist() == same_scores(
+        rows["logged_score"].to_pylist()
+    )
 
 
 def test_a_broken_weight_counts_as_one():

@@ -18,17 +18,19 @@ from widerank_training.logs.names import find_column
 class LoggedCatalog:
     def __init__(self, path: Path) -> None:
         try:
-            self._file = pq.ParquetFile(path)
+            schema = pq.read_schema(path)
         except (OSError, pa.ArrowException):
             raise WiderankError(f"{path} is not a whole, readable Parquet file") from None
-        self.columns: list[str] = self._file.schema_arrow.names
-        self.decimal: str = self._file.schema_arrow.metadata[DECIMAL_KEY].decode()
+        self._path = path  # Not kept open: a day's log can name thousands.
+        self.columns: list[str] = schema.names
+        self.decimal: str = schema.metadata[DECIMAL_KEY].decode()
         self._loaded: tuple[str, pa.Table, Array, Array] | None = None
 
     def rows(self, item_id: str, keys: Array) -> list[dict[str, Any] | None]:
         """The raw values of each item by column, or None where the catalog lacks it."""
         if not self._loaded or self._loaded[0] != item_id:
-            table = self._file.read().combine_chunks()
+            with pq.ParquetFile(self._path) as file:
+                table = file.read().combine_chunks()
             own = parse_cells(
                 Feature(type="category"), table[find_column(item_id, self.columns)].chunk(0)
             ).values

@@ -38,7 +38,7 @@ MOST_EXTRA_COLUMNS = 500
 class Columns:
     """Every column that one of the specs reads, then the log's own, then whatever else was logged."""
 
-    def __init__(self, specs: Sequence[Spec], of_catalogs: Iterable[str], extra_names: Iterable[str]) -> None:
+    def __init__(self, specs: Sequence[Spec], others: Iterable[str], extra_names: Iterable[str]) -> None:
         """The newest spec comes last, and wins where two disagree about a name."""
         self.types: dict[str, pa.DataType] = {}
         self.features: dict[str, Feature] = {}
@@ -50,11 +50,12 @@ class Columns:
         for name, kind in _OWN_TYPES.items():
             if name not in self.own.values() and self._add(self._free(name, "served_"), kind):
                 self.own[next(reversed(self.types))] = name
-        for name in of_catalogs:
+        for name in dict.fromkeys(others):
             self._add(name, pa.string())
         self.extras: dict[str, str] = {}  # By an extra value's name: its column.
+        taken = {*self.own, *self.labels}.union(*(spec.features for spec in specs))
         for name in islice(extra_names, MOST_EXTRA_COLUMNS):
-            fits = name in self.types and name not in self.own and name not in self.labels
+            fits = name in self.types and name not in taken
             self.extras[name] = name if fits else self._free(name, "extra_")
             self._add(self.extras[name], pa.string())
 
@@ -74,8 +75,11 @@ class Columns:
                 self.own[column] = source
         if spec.weight and self._add(spec.weight, pa.float64()):
             self.weights.add(spec.weight)
-        if spec.group:
-            self._add(spec.group, pa.string())
+        if spec.group and self._add(spec.group, pa.string()):
+            if folded(spec.group) == folded("request_id"):
+                self.own[spec.group] = "request_id"
+            else:
+                self.features[spec.group] = Feature(type="category")
 
     def _add(self, name: str, kind: pa.DataType, exact: bool = False) -> bool:
         taken = name in self.types if exact else self._is_taken(name)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
-from itertools import product
+from itertools import chain, product
 from pathlib import Path
 from typing import Any
 
@@ -34,8 +34,8 @@ def write_dataset(roots: Sequence[Path], period: Period, output: Path) -> dict[s
     with database() as connection:
         join.index(connection)
         catalogs = {name: LoggedCatalog(join.source(CATALOGS, f"{name}.parquet")) for name in join.catalogs}
-        of_catalogs = (name for catalog in catalogs.values() for name in catalog.columns)
-        columns = Columns([model.spec for model in join.models.values()], of_catalogs, join.extra_names)
+        others = chain(*(catalog.columns for catalog in catalogs.values()), join.feature_names)
+        columns = Columns([model.spec for model in join.models.values()], others, join.extra_names)
         if dropped := len(join.extra_names) - len(columns.extras):
             say(f"Warning: {dropped:,} names of extra values are past the limit, and get no column")
 
@@ -97,6 +97,8 @@ def _group_arrays(
     for (impression, item), from_catalog in zip(shown, listed, strict=True):
         extra = (impression.extra or {}) | (item.candidate.extra or {})
         logged = {columns.extras[name]: value for name, value in extra.items() if name in columns.extras}
+        # It also stands in for a feature of that name which only another version has.
+        logged |= {name: extra[name] for name in extra.keys() & columns.features.keys()}
         inline = msgspec.json.decode(item.candidate.features) or {}
         row = from_catalog | ({spec.item_id: item.candidate.id} if spec.item_id else {})
         # What the model used is never replaced by an extra value, or by one sent on the other side.

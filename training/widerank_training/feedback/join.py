@@ -38,6 +38,7 @@ COUNTED = (
     "torn_lines",
 )
 
+_INLINE = msgspec.json.Decoder(list[dict[str, msgspec.Raw] | None])
 _JOIN = """
     WITH rankings AS (
         SELECT request_id, min(time) AS time, min((file, start)) AS place FROM lines GROUP BY ALL)
@@ -84,6 +85,7 @@ class Join:
         self.counts = Counter(dict.fromkeys(COUNTED, 0))
         self.models: dict[str, ServedModel] = {}  # In the order of their last use, like `catalogs`.
         self.catalogs: list[str] = []
+        self.feature_names: dict[str, None] = {}  # Also those that only another version declares.
         self.extra_names: dict[str, None] = {}
         self.experiments: set[int] = set()
         self._files = files_since(self.folders, IMPRESSIONS, period.since)
@@ -96,7 +98,7 @@ class Join:
         raise WiderankError(f"the log folder lacks {kind}/{name}, which its impressions need")
 
     def index(self, connection: Database) -> None:
-        """Reads everything once. After it, the models, catalogs and names of extra values are known."""
+        """Reads everything once. After it, the models, catalogs and names of values are known."""
         connection.execute("CREATE TABLE lines (request_id VARCHAR, time DOUBLE, file BIGINT, start BIGINT)")
         connection.execute("CREATE TABLE events (request_id VARCHAR, id VARCHAR, event VARCHAR, time DOUBLE)")
         insert_rows(connection, "lines", self._lines())
@@ -111,10 +113,7 @@ class Join:
                 if self.period.since <= impression.time < self.period.until:
                     sources = (impression.model, impression.catalog)
                     last_uses[sources] = max(impression.time, last_uses.get(sources, 0))
-                    extras = (c.extra for c in impression.candidates if isinstance(c, Candidate))
-                    self.extra_names |= dict.fromkeys(
-                        chain.from_iterable(filter(None, [impression.extra, *extras]))
-                    )
+                    self._note_names(impression)
                     if impression.assignment:
                         self.experiments.add(impression.assignment.experiment)
                     yield impression.request_id, impression.time, number, offset
@@ -122,6 +121,15 @@ class Join:
             self.models.pop(model, None)
             self.models[model] = read_record(self.source(MODELS, f"{model}.json"), ServedModel)
             self.catalogs += [catalog] if catalog and catalog not in self.catalogs else []
+
+    def _note_names(self, impression: Impression) -> None:
+        objects = [candidate for candidate in impression.candidates if isinstance(candidate, Candidate)]
+        inline = _INLINE.decode(b"[%b]" % b",".join(candidate.features for candidate in objects))
+        for names, mappings in (
+            (self.feature_names, [impression.context, *inline]),
+            (self.extra_names, [impression.extra, *(candidate.extra for candidate in objects)]),
+        ):
+            names.update(dict.fromkeys(chain.from_iterable(filter(None, mappings))))
 
     def _events(self) -> Iterator[tuple[Any, ...]]:
         """Those whose request id dates from the period. One with a foreign id goes by its own time."""
@@ -167,6 +175,11 @@ class Join:
         shown = sorted(seen["view"] | seen["click"]) if seen["view"] else range(impression.top_k or 0)
         scores = msgspec.json.decode(impression.scores, type=list[_Score])
         return [
-            Shown(place + 1, candidates[place], scores[place].score, place in seen["click"])
+            Shown(place + 1, _detached(candidates[place]), scores[place].score, place in seen["click"])
             for place in shown
         ]
+
+
+def _detached(candidate: Candidate) -> Candidate:
+    """Its features are a view of the ranking's whole line, which would stay in memory with it."""
+    return msgspec.structs.replace(candidate, features=candidate.features.copy())

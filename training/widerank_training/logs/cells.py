@@ -32,8 +32,18 @@ def python_values(cells: pa.Array) -> list[Any]:
         cells = cells.cast(pa.timestamp("us", cells.type.tz), safe=False)
     elif pa.types.is_binary(cells.type):
         return [cell and cell.decode(errors="backslashreplace") for cell in cells.to_pylist()]
-    values: list[Any] = cells.to_pylist()
+    try:
+        values: list[Any] = cells.to_pylist()
+    except OverflowError:  # One by one, to name the cell.
+        values = each(_within_the_calendar, cells)
     return values
+
+
+def _within_the_calendar(cell: pa.Scalar) -> Any:
+    try:
+        return cell.as_py()
+    except OverflowError:
+        raise BadValue("the time is outside the years 1 to 9999") from None
 
 
 def _from_json(text: str | None) -> Any:
