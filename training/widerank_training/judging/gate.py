@@ -11,6 +11,7 @@ import numpy as np
 from widerank_core.bundle import TRAINING_STATE, Bundle, Rates
 from widerank_core.column import Array, Table, concat_rows, keep_rows, take_rows
 from widerank_core.logits import log_losses, log_odds, sigmoid
+from widerank_core.progress import say
 from widerank_core.spec import Spec
 from widerank_core.values import MISSING_KEY
 from widerank_training.judging.scored import Judged
@@ -127,6 +128,8 @@ def judge(spec: Spec, prepared: Prepared, new: tuple[Bundle, Judged], live: tupl
     if prepared.plan.held_out_is_traceable:
         for bundle, table in ((new[0], rows), (live[0], live_rows)):
             unseen &= TrainingState(bundle.folder / TRAINING_STATE).seen().surely_unseen(table)
+    else:
+        say("Warning: many validation rows are identical, so the gate trusts that no version trained on any.")
     rows, live_rows = keep_rows(rows, unseen), keep_rows(live_rows, unseen)
     verdict = compare(Evidence.of(rows), new[1].logits(rows), live[1].logits(live_rows))
     verdict.refusals += missing_jumps(new[0].manifest.rates, live[0].manifest.rates)
