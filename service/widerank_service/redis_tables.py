@@ -12,7 +12,8 @@ import threading
 import time
 import weakref
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from typing import Any
 
 import hiredis
@@ -30,7 +31,8 @@ from widerank_core.values import MISSING_KEY
 from widerank_core.vocabulary import ArrayVocabularies, Query
 
 PREFIX = "widerank:1:"  # The 1 is the format's version.
-LEASES = f"{PREFIX}leases"
+_TABLES = f"{PREFIX}tables"  # The set of all tables.
+_LEASE = f"{PREFIX}lease:"  # A key that expires unless a worker uses that table.
 _KEYS_PER_BUCKET = 16
 _BUCKETS_PER_WRITE = 1_000
 _UPKEEP_TIMEOUT = 1.0
@@ -123,30 +125,25 @@ class RedisTables:
                 self._restore_tables()
             except _FAILURES as error:
                 self._failed(_described(error))
+                if not isinstance(error, redis.OutOfMemoryError):
+                    self._healthy_since = None
 
     def _restore_tables(self) -> None:
         users = list(self._users)
         owners = {table: user for user in users for table in user.sizes}
+        self._remove_unused(owners)
+        self.was_reached = True
+        self._renew_leases(owners)
         pipeline = self._patient.pipeline(transaction=False)
-        pipeline.time()
         for table in owners:
             pipeline.hlen(PREFIX + table)
-        (now, _), *lengths = pipeline.execute()
-        lacking = [
-            t for t, length in zip(owners, lengths, strict=True) if length != 2 ** _bits(owners[t].sizes[t])
-        ]
-        try:
-            if owners:
-                self._patient.zadd(LEASES, dict.fromkeys(owners, now))
-            self._remove_unused(now)
-        except redis.OutOfMemoryError:  # A full Redis can still be read.
-            self._healthy_since = None
-        for table in lacking:
-            self._load(table, owners[table].bundle.vocabulary(table))
+        for (table, owner), length in zip(owners.items(), pipeline.execute(), strict=True):
+            if length != 2 ** _bits(owner.sizes[table]):
+                self._load(table, owner.bundle.vocabulary(table))
         self._ask([("PING",)])  # Keeps the connection open, so that no request has to wait for a new one.
         if self.problem:
             log.info("redis holds the vocabularies")
-        self._present, self.problem, self.was_reached = frozenset(owners), None, True
+        self._present, self.problem = frozenset(owners), None
         for user in users:
             user.close_files()
 
@@ -164,19 +161,31 @@ class RedisTables:
             }
             self._patient.hset(PREFIX + table, mapping=fields)
 
-    def _remove_unused(self, now: int) -> None:
-        """After an outage every lease looks old, so wait until the other replicas can have renewed theirs."""
+    def _renew_leases(self, tables: Collection[str]) -> None:
+        pipeline, milliseconds = self._patient.pipeline(transaction=False), int(1000 * self._lease_seconds)
+        for table in tables:
+            pipeline.pexpire(_LEASE + table, milliseconds)  # Unlike the other two, it works in a full Redis.
+            pipeline.set(_LEASE + table, 1, px=milliseconds)
+            pipeline.sadd(_TABLES, table)
+        with suppress(redis.OutOfMemoryError):
+            pipeline.execute()
+
+    def _remove_unused(self, own: Collection[str]) -> None:
+        """After an outage every lease has run out, so wait until the other replicas can have new ones."""
+        listed: Any = self._patient.smembers(_TABLES)
         self._healthy_since = self._healthy_since or time.monotonic()
         if time.monotonic() - self._healthy_since > self._lease_seconds:
-            expired: Any = self._patient.zrangebyscore(LEASES, "-inf", now - self._lease_seconds)
-            for table in expired:
-                self._patient.unlink(PREFIX.encode() + table)
-                self._patient.zrem(LEASES, table)
+            others = [table for table in map(bytes.decode, listed) if table not in own]
+            leases: Any = self._patient.mget([_LEASE + table for table in others]) if others else []
+            for table, lease in zip(others, leases, strict=True):
+                if not lease:
+                    self._patient.unlink(PREFIX + table)
+                    self._patient.srem(_TABLES, table)
 
     def _failed(self, problem: str) -> None:
         if problem != self.problem:
             log.error("redis cannot be used", extra={"details": {"reason": problem}})
-        self._present, self.problem, self._healthy_since = frozenset(), problem, None
+        self._present, self.problem = frozenset(), problem
         self.errors += 1
 
 

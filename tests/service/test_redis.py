@@ -2,6 +2,7 @@
 
 import signal
 import subprocess
+import time
 from itertools import count
 
 import numpy as np
@@ -81,17 +82,28 @@ def test_faults_change_no_score(shared_store, redis):
         assert service.metric("widerank_redis_errors_total") > 0
 
 
-def test_two_stores_share_a_redis(shared_store, store, redis):
+@pytest.mark.parametrize("most_bytes", [0, 1], ids=["roomy", "full"])
+def test_two_stores_share_a_redis(shared_store, store, redis, most_bytes):
     cli("promote", 2, "--store", store)
-    flags = ("--redis-url", redis.url, "--redis-lease-seconds", 3, *NO_CACHE)
+    flags = ("--redis-url", redis.url, "--redis-lease-seconds", 5, *NO_CACHE)
     with Service(shared_store, *flags) as first:
         own = redis.tables()
         with Service(store, *flags) as second:
+            both = redis.tables()
+            redis.client.config_set("maxmemory", most_bytes)
+            time.sleep(7 * most_bytes)  # Past the lease, which each must renew in a full Redis too.
             check_recovery(first, shared_store)
             check_recovery(second, store)
-            assert redis.tables() > own
+            assert redis.tables() == both > own
         wait_for(lambda: redis.tables() == own)
         check_recovery(first, shared_store)
+
+
+def test_a_worker_starts_while_redis_is_full(shared_store, redis):
+    redis.client.config_set("maxmemory", 1)
+    with Service(shared_store, "--redis-url", redis.url, *NO_CACHE) as service:
+        assert service.client.get("/readyz").json()["redis"] == "down"
+        check_scores(service, shared_store)
 
 
 @pytest.mark.parametrize("password", ["right-secret", "wrong-secret"])
