@@ -16,6 +16,7 @@ from widerank_core.spec import SIDES, Side
 from widerank_core.weights import Weights
 from widerank_export.builder import Builder
 from widerank_export.deep import first_layer, output_layer
+from widerank_export.pruning import without_idle_units
 
 # Without VNNI, x86 adds pairs of u8 x s8 products in 16 bits. With 7-bit weights they cannot saturate.
 LARGEST_WEIGHT = 63
@@ -58,10 +59,11 @@ class Int8Deep:
     def __init__(self, layout: Layout, weights: Weights, sample: Encoded) -> None:
         assert weights.embeddings is not None
         self.table, field_steps = _quantised_table(layout, weights.embeddings)
-        self.width = len(weights.layers[0][1])
         described = layout.deep_inputs(weights.embeddings.shape[1])
         input_steps = np.array([field_steps[field.offset] if d >= 0 else 1 / 127 for field, d in described])
         inputs = _deep_inputs(layout, weights.embeddings, sample)
+        weights = without_idle_units(weights, inputs)
+        self.width = len(weights.layers[0][1])
 
         own = {side: [field.side == side for field, _ in described] for side in SIDES}
         first = {side: first_layer(layout, weights, side) for side in SIDES}
