@@ -4,7 +4,7 @@ import re
 from itertools import islice
 
 from widerank_core.errors import BadValue, shown
-from widerank_core.limits import MAX_LIST_VALUES
+from widerank_core.limits import MAX_LIST_VALUES, MAX_TEXT_CHARACTERS
 
 _QUOTES = ("'", '"')
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
@@ -12,6 +12,7 @@ _ITEM = re.compile(rf"""{_QUOTED}|[^\s,\[\]'"][^,\[\]]*+""")
 _LIST = re.compile(rf"\[\s*+(?:(?:{_ITEM.pattern})[,\s]*+)*+\]")
 _SPACED_NUMBERS = re.compile(r"\[\s*+(?:(?:-?[0-9][0-9.]*+|nan)\s*+)++\]")
 _ESCAPE = re.compile(r"""\\(x[0-9a-f]{2}|u[0-9a-fA-F]{4}|U00(?:0[0-9a-f]|10)[0-9a-f]{4}|[bfnrt\\/'"])""")
+_LONGEST_ESCAPE = len(r"\ud83d\ude00")
 _CONTROLS = dict(zip("bfnrt", "\b\f\n\r\t", strict=True))
 _NOTHING = frozenset({"None", "nan", "NaN", "null", "NULL", "<NA>"})
 
@@ -33,7 +34,7 @@ def printed_items(text: str, separator: str) -> list[str | None] | None:
 def _unquoted(item: str) -> str:
     if not item.startswith(_QUOTES) or item[-1] != item[0]:
         return item
-    if "\\" not in item:
+    if "\\" not in item or len(item) > _LONGEST_ESCAPE * MAX_TEXT_CHARACTERS + 2:  # Too long in any case.
         return item[1:-1]
     text = _ESCAPE.sub(_character, item[1:-1])
     try:  # JSON writes a character past U+FFFF as two escapes.
