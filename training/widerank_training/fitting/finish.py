@@ -45,13 +45,11 @@ def finish(spec: Spec, prepared: Prepared, settings: Settings, model: Model, loo
         folder, ((name, variable.numpy()) for name, variable in model.variables.items() if "." in name)
     )
 
-    zeroed_share = None
-    if spec.model.has_wide:
-        reached = ~arrays.untrained(model.variables["wide.squares"].numpy())
-        zeroed_share = float((best["wide"][reached] == 0).mean())
     # The wide table first: the paper's recipe gives a number's rows no embedding to train.
     table = "wide" if spec.model.has_wide else "embeddings"
-    arrays.fill_untrained_rows(best, layout, arrays.untrained(model.variables[f"{table}.squares"].numpy()))
+    is_untrained = arrays.untrained(model.variables[f"{table}.squares"].numpy())
+    zeroed_share = float((best["wide"][~is_untrained] == 0).mean()) if spec.model.has_wide else None
+    arrays.fill_untrained_rows(best, layout, is_untrained)
     by_position = np.zeros(0)
     if spec.position:
         unseen = arrays.untrained(model.variables["positions.squares"].numpy())
