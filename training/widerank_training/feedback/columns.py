@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
 from widerank_core.errors import BadValue
+from widerank_core.events import Candidate, Impression
 from widerank_core.progress import say
 from widerank_core.spec import Feature, Spec
 from widerank_core.times import times
@@ -33,6 +35,24 @@ _OWN_TYPES = {
     "shuffled": pa.bool_(),
 }
 MOST_EXTRA_COLUMNS = 500
+_INLINE = msgspec.json.Decoder(list[dict[str, msgspec.Raw] | None])
+
+
+class LoggedNames:
+    """The names under which requests sent values, in the order of their first use."""
+
+    def __init__(self) -> None:
+        self.features: dict[str, None] = {}  # Also those that only another version declares.
+        self.extras: dict[str, None] = {}
+
+    def note(self, impression: Impression) -> None:
+        objects = [candidate for candidate in impression.candidates if isinstance(candidate, Candidate)]
+        inline = _INLINE.decode(b"[%b]" % b",".join(candidate.features for candidate in objects))
+        for names, mappings in (
+            (self.features, [impression.context, *inline]),
+            (self.extras, [impression.extra, *(candidate.extra for candidate in objects)]),
+        ):
+            names.update(dict.fromkeys(chain.from_iterable(filter(None, mappings))))
 
 
 class Columns:

@@ -17,7 +17,14 @@ from widerank_core.progress import say
 from widerank_core.spec import Feature, Spec
 from widerank_core.values import NUMBER, category, category_keys
 from widerank_training.feedback.catalogs import LoggedCatalog
-from widerank_training.feedback.columns import TIMESTAMP, Columns, as_timestamps, as_weights, stored
+from widerank_training.feedback.columns import (
+    TIMESTAMP,
+    Columns,
+    LoggedNames,
+    as_timestamps,
+    as_weights,
+    stored,
+)
 from widerank_training.feedback.join import Join, Joined, Period
 from widerank_training.logs.cells import with_decimal_point
 from widerank_training.logs.database import database
@@ -30,13 +37,13 @@ _BATCH_ROWS = 20_000
 def write_dataset(roots: Sequence[Path], period: Period, output: Path) -> dict[str, Any]:
     """Returns the counts, and `complete_until`: where the next file must start so as to leave no gap."""
     check_output(output, [".parquet"])
-    join, totals = Join(roots, period), {"rows": 0, "clicks": 0}
+    join, names, totals = Join(roots, period), LoggedNames(), {"rows": 0, "clicks": 0}
     with database() as connection:
-        join.index(connection)
+        join.index(connection, names.note)
         catalogs = {name: LoggedCatalog(join.source(CATALOGS, f"{name}.parquet")) for name in join.catalogs}
-        others = chain(*(catalog.columns for catalog in catalogs.values()), join.feature_names)
-        columns = Columns([model.spec for model in join.models.values()], others, join.extra_names)
-        if dropped := len(join.extra_names) - len(columns.extras):
+        others = chain(*(catalog.columns for catalog in catalogs.values()), names.features)
+        columns = Columns([model.spec for model in join.models.values()], others, names.extras)
+        if dropped := len(names.extras) - len(columns.extras):
             say(f"Warning: {dropped:,} names of extra values are past the limit, and get no column")
 
         def batches() -> Iterator[list[pa.Array]]:

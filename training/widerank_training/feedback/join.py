@@ -3,9 +3,9 @@
 import math
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import chain, groupby
+from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
@@ -38,7 +38,6 @@ COUNTED = (
     "torn_lines",
 )
 
-_INLINE = msgspec.json.Decoder(list[dict[str, msgspec.Raw] | None])
 _JOIN = """
     WITH rankings AS (
         SELECT request_id, min(time) AS time, min((file, start)) AS place FROM lines GROUP BY ALL)
@@ -85,8 +84,6 @@ class Join:
         self.counts = Counter(dict.fromkeys(COUNTED, 0))
         self.models: dict[str, ServedModel] = {}  # In the order of their last use, like `catalogs`.
         self.catalogs: list[str] = []
-        self.feature_names: dict[str, None] = {}  # Also those that only another version declares.
-        self.extra_names: dict[str, None] = {}
         self.experiments: set[int] = set()
         self._files = files_since(self.folders, IMPRESSIONS, period.since)
 
@@ -97,23 +94,23 @@ class Join:
                 return path
         raise WiderankError(f"the log folder lacks {kind}/{name}, which its impressions need")
 
-    def index(self, connection: Database) -> None:
-        """Reads everything once. After it, the models, catalogs and names of values are known."""
+    def index(self, connection: Database, note: Callable[[Impression], None] = lambda _: None) -> None:
+        """Reads everything once, and shows `note` each ranking. Then the models and catalogs are known."""
         connection.execute("CREATE TABLE lines (request_id VARCHAR, time DOUBLE, file BIGINT, start BIGINT)")
         connection.execute("CREATE TABLE events (request_id VARCHAR, id VARCHAR, event VARCHAR, time DOUBLE)")
-        insert_rows(connection, "lines", self._lines())
+        insert_rows(connection, "lines", self._lines(note))
         insert_rows(connection, "events", self._events())
         orphans = "SELECT count(*) FROM events ANTI JOIN lines USING (request_id)"
         self.counts["unmatched_events"] += connection.execute(orphans).fetchall()[0][0]
 
-    def _lines(self) -> Iterator[tuple[Any, ...]]:
+    def _lines(self, note: Callable[[Impression], None]) -> Iterator[tuple[Any, ...]]:
         last_uses: dict[tuple[str, str | None], float] = {}
         for number, path in enumerate(self._files):
             for offset, impression in records(path, Impression, self.counts):
                 if self.period.since <= impression.time < self.period.until:
                     sources = (impression.model, impression.catalog)
                     last_uses[sources] = max(impression.time, last_uses.get(sources, 0))
-                    self._note_names(impression)
+                    note(impression)
                     if impression.assignment:
                         self.experiments.add(impression.assignment.experiment)
                     yield impression.request_id, impression.time, number, offset
@@ -121,15 +118,6 @@ class Join:
             self.models.pop(model, None)
             self.models[model] = read_record(self.source(MODELS, f"{model}.json"), ServedModel)
             self.catalogs += [catalog] if catalog and catalog not in self.catalogs else []
-
-    def _note_names(self, impression: Impression) -> None:
-        objects = [candidate for candidate in impression.candidates if isinstance(candidate, Candidate)]
-        inline = _INLINE.decode(b"[%b]" % b",".join(candidate.features for candidate in objects))
-        for names, mappings in (
-            (self.feature_names, [impression.context, *inline]),
-            (self.extra_names, [impression.extra, *(candidate.extra for candidate in objects)]),
-        ):
-            names.update(dict.fromkeys(chain.from_iterable(filter(None, mappings))))
 
     def _events(self) -> Iterator[tuple[Any, ...]]:
         """Those whose request id dates from the period. One with a foreign id goes by its own time."""
