@@ -193,3 +193,10 @@ def test_odd_column_names_never_become_sql_or_markup(tmp_path):
     assert "größe &lt;script&gt;$x$" in report
     assert "<script" not in report
     assert not re.search(r'(src|href)="(?!#)', report)
+
+
+def test_a_time_outside_the_calendar_names_its_row(tmp_path):
+    times = pa.array([1_700_000_000, 10**12], pa.timestamp("s"))
+    log = save(tmp_path / "a.parquet", {"at": times, "y": [0, 1]})
+    with pytest.raises(widerank.WiderankError, match="row 2, column at: the time is outside the years"):
+        widerank.train({"label": "y", "context": {"at": "time"}}, tmp_path / "m", data=log)

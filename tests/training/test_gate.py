@@ -71,6 +71,13 @@ def test_a_grown_log_passes(tmp_path, time):
     assert outcome.gate["rows"] == outcome.metrics["rows"]
 
 
+def test_validation_rows_that_repeat_are_all_used_with_a_warning(store, tmp_path, capsys):
+    validation = save(tmp_path / "twice.parquet", pa.concat_tables([SHOP.log(1000, day=2)] * 2))
+    outcome = train(store, shop_spec(data={"validation": str(validation)}), SHOP.log(2000, day=1))
+    assert outcome.gate["rows"] == 2000
+    assert "validation rows are identical" in capsys.readouterr().err
+
+
 def test_a_first_version_without_signal_goes_live_with_a_warning(tmp_path, capsys):
     log = replaced(SHOP.log(5000), clicked=RANDOM.integers(2, size=5000))
     assert train(tmp_path / "m", shop_spec(model={"kind": "wide"}), log).promoted
