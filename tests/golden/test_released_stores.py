@@ -1,0 +1,65 @@
+"""What a released Widerank stored opens, whole, in this one. `make.py` made the archives."""
+
+import json
+import tarfile
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+
+from tests.golden.make import SPEC, log
+from tests.support import by_id, cli, predictions, same_scores, save, train
+from widerank import Scorer
+
+ARCHIVES = sorted(Path(__file__).parent.glob("format-*.tar.gz"))
+
+
+@pytest.fixture(params=ARCHIVES, ids=lambda path: path.name)
+def expected(request, tmp_path):
+    """Unpacks `store` and `logs` into tmp_path."""
+    with tarfile.open(request.param) as archive:
+        archive.extractall(tmp_path, filter="data")
+    return json.loads(request.param.with_suffix("").with_suffix(".json").read_text())
+
+
+@pytest.fixture
+def store(expected, tmp_path):
+    return tmp_path / "store"
+
+
+@pytest.mark.parametrize("version", [1, 2], ids=["float32", "int8"])
+def test_it_scores_the_same(store, expected, version):
+    scorer = Scorer.load(store, version)
+    for request, scores in zip(expected["requests"], expected["scores"][str(version)], strict=True):
+        assert by_id(scorer.score(**request)) == same_scores(by_id({"scores": scores}))
+
+
+def test_it_evaluates_the_same(store, expected, tmp_path):
+    rows = save(tmp_path / "log.parquet", log(2000, day=0, first_position=0))
+    measured = cli("evaluate", rows, "--store", store, "--json").json
+    for name in ("rows", "auc", "log_loss", "calibration", "group_auc"):
+        assert measured[name] == pytest.approx(expected["metrics"][name], abs=1e-5)
+
+
+def test_its_logs_join_the_same(store, expected, tmp_path):
+    cli("dataset", tmp_path / "logs", "-o", tmp_path / "rows.parquet", "--window", "1s")
+    rows = pq.read_table(tmp_path / "rows.parquet")
+    assert json.loads(json.dumps(rows.to_pylist(), default=str)) == expected["rows"]
+    assert predictions(store, tmp_path / "rows.parquet").tolist() == same_scores(
+        rows["logged_score"].to_pylist()
+    )
+
+
+def test_it_rolls_back(store):
+    assert cli("rollback", "--store", store, "--json").json == {"live": 1}
+    assert Scorer.load(store).catalog_items == 20
+
+
+def test_it_warm_starts(store, expected):
+    outcome = train(store, SPEC, log(4000, day=1, first_position=0), warm_start=True)
+    assert outcome.promoted
+    versions = cli("versions", "--store", store, "--json").json
+    assert (
+        versions[-1]["training_rows"] > 4000 - outcome.metrics["rows"] * 1.5
+    )  # With the rows held out before.
+    assert outcome.gate["log_loss"] < 1.01 * outcome.gate["live_log_loss"]
