@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import yaml
 
-from tests.processes import WIDERANK
+from testbed.processes import WIDERANK
 
 ROOT = Path(__file__).parents[1]
 WORK = Path(os.environ.get("WIDERANK_BENCH_DIR", ROOT / "build/benchmarks"))

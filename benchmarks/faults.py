@@ -17,12 +17,11 @@ import yaml
 from benchmarks.client import Answer, Connection, at_fixed_rate
 from benchmarks.common import WORK, megabytes, print_machine, print_table, train
 from benchmarks.serving.workload import SPEC as WORKLOAD
-from tests.processes import Redis, Service, wait_for
-from tests.support import by_id
+from testbed.processes import Redis, Service, by_id, wait_for
 from widerank import Scorer, releases
 from widerank.shop import SPEC, Shop
-from widerank_core.store import Store
-from widerank_service.redis_tables import PREFIX
+from widerank_core.store.store import Store
+from widerank_service.redis.tables import PREFIX
 
 _SENDERS, _PAUSE = 2, 0.01
 
@@ -259,7 +258,7 @@ def main():
         totals = [sum(row[column] for row in rows) for column in (1, 2, 3)]
         print_table(
             "Swaps and faults",
-            ["", "Sent", "Refused", "Wrong", "Worst ms", "Seconds to take up or recover"],
+            ["", "Sent", "Refused", "Wrong", "Worst ms", "Seconds to swap or recover"],
             [*rows, ["Total", *totals, "", ""]],
         )
         print("", *trial.notes, sep="\n")

@@ -4,7 +4,7 @@ import shutil
 import pytest
 from hypothesis import settings
 
-from tests.processes import Redis, Service
+from testbed.processes import Redis, Service
 from tests.support import SHOP, cli, shop_spec, train
 from widerank.shop import save_csv
 

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import yaml
+from hypothesis import strategies as st
 
 import widerank
 from widerank.cli import run
@@ -56,19 +57,11 @@ def train(store, spec, columns, **options):
     return widerank.train(spec, store, data=save(store.with_suffix(".parquet"), columns), **options)
 
 
-def replaced(table, **columns):
-    return pa.table({name: table[name] for name in table.column_names} | columns)
-
-
 def shop_request(user=0, items=range(20), inline=False, **fields):
     context = pa.table(SHOP.contexts(np.array([user]))).to_pylist()[0]
     rows = pa.table(SHOP.item_features(np.array(items))).to_pylist()
     candidates = [{"id": row.pop("item_id"), "features": row} if inline else row["item_id"] for row in rows]
     return {"context": context, "candidates": candidates} | fields
-
-
-def by_id(response):
-    return {entry["id"]: entry["score"] for entry in response["scores"]}
 
 
 def same_scores(expected):
@@ -114,3 +107,30 @@ def real_data(name):
     if not (folder := os.environ.get("WIDERANK_DATA")):
         pytest.skip("WIDERANK_DATA does not name the folder of real data sets")
     return Path(folder) / name
+
+
+TRICKY_TEXT = st.text("01. \n\tTRUEtrue\u00e9-e+_", max_size=5) | st.sampled_from(
+    ["TRUE", "1.0", "nan", "inf", "1e999"]
+)
+
+
+def post(service, request=None):
+    """On a new connection, so that any worker may get it."""
+    return service.client.post("/score", json=request or shop_request(), headers={"Connection": "close"})
+
+
+def send_feedback(service, answer, **places):
+    events = [
+        {"request_id": answer["request_id"], "id": answer["scores"][place]["id"], "event": event}
+        for event in places
+        for place in places[event]
+    ]
+    assert service.client.post("/feedback", json=events[0] if len(events) == 1 else events).json() == {
+        "accepted": len(events)
+    }
+
+
+def run_dataset(logs, *flags, window="3s"):
+    output = logs.parent / "day.parquet"
+    summary = cli("dataset", logs, "-o", output, "--window", window, "--json", *flags).json
+    return summary, pq.read_table(output)

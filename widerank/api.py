@@ -9,8 +9,8 @@ from typing import Any
 from widerank.outcome import Outcome
 from widerank_core.errors import WiderankError
 from widerank_core.progress import say
-from widerank_core.spec_file import load_spec, spec_from_mapping
-from widerank_core.store import Store
+from widerank_core.spec.loading import load_spec, spec_from_mapping
+from widerank_core.store.store import Store
 
 
 def train(

@@ -18,8 +18,8 @@ from widerank.releases import replace_catalog
 from widerank.shop import write_shop
 from widerank_core.errors import WiderankError
 from widerank_core.progress import say
-from widerank_core.spec_file import load_spec
-from widerank_core.store import Store
+from widerank_core.spec.loading import load_spec
+from widerank_core.store.store import Store
 
 _START_SECONDS = 60
 _CANDIDATES, _TOP_K = 100, 5

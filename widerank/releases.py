@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from widerank_core.bundle import MANIFEST
-from widerank_core.catalog import ITEMS, Catalog
-from widerank_core.errors import Refused, WiderankError, shown, suggestion
-from widerank_core.files import DamagedStore, move_into_place, remove_unless_held
+from widerank_core.errors import DamagedStore, Refused, WiderankError, shown, suggestion
+from widerank_core.files import move_into_place, remove_unless_held
+from widerank_core.inference.loaded_version import LoadedVersion
+from widerank_core.inference.scorer import Scorer
 from widerank_core.progress import say
-from widerank_core.spec_file import for_other_files
-from widerank_core.store import Experiment, Store
-from widerank_service.scoring.model import Model
-from widerank_service.scoring.scorer import Scorer
-from widerank_training.items import add_columns, write_catalog
+from widerank_core.sources.catalog import ITEMS, Catalog
+from widerank_core.sources.catalog_writer import add_columns, write_catalog
+from widerank_core.spec.overrides import with_reading_overrides
+from widerank_core.store.bundle import MANIFEST
+from widerank_core.store.store import Experiment, Store
 
 
 def dry_run(store: Store, version: int, catalog: Catalog | None) -> None:
@@ -24,7 +24,7 @@ def dry_run(store: Store, version: int, catalog: Catalog | None) -> None:
         bundle = store.bundle(version)
         if catalog:
             add_columns(catalog, bundle.manifest.spec)
-        Scorer(Model(bundle, version), catalog).replay_probes()
+        Scorer(LoadedVersion(bundle, version), catalog).replay_probes()
     except WiderankError as error:
         raise Refused(f"version {version} cannot serve: {error}") from None
 
@@ -97,7 +97,7 @@ def replace_catalog(store: Store, path: Path, overrides: Sequence[str] = ()) -> 
         first, *_ = store.state().serving or store.versions()[-1:] or [store.live_version()]
         spec = store.bundle(first).manifest.spec
         # These describe the log. A catalog has a header of its own.
-        spec = for_other_files(spec, ["data.columns=[]", "data.skip_rows=0", *overrides])
+        spec = with_reading_overrides(spec, ["data.columns=[]", "data.skip_rows=0", *overrides])
         items = write_catalog(path, spec, Catalog(folder))
         with store.locked():
             for version in store.state().serving:

@@ -13,8 +13,8 @@ import pyarrow as pa
 
 from widerank_core.column import Array
 from widerank_core.errors import WiderankError
+from widerank_core.io.output import write_csv
 from widerank_core.logits import log_odds, sigmoid
-from widerank_training.logs.output import write_csv
 
 SPEC = """\
 # A simulated shop. In its log, true_probability is the click probability that the simulator used.

@@ -10,10 +10,10 @@ import yaml
 from scipy.stats import spearmanr
 
 from benchmarks.common import ROOT, print_table, train, widerank
-from benchmarks.simulated import effect
+from testbed.simulated import effect
 from widerank.shop import SPEC, Shop
-from widerank_core.store import Experiment, Store
-from widerank_service.deployment import in_treatment
+from widerank_core.store.store import Experiment, Store
+from widerank_service.runtime.deployment import in_treatment
 from widerank_training.feedback.experiments import Users, lift
 
 _PLACES, _RANKINGS, _SHUFFLED = 10, 15_000, 0.05

@@ -11,11 +11,11 @@ import yaml
 
 from benchmarks.common import ROOT, print_table, train, widerank
 from benchmarks.loop.shoppers import ATTENTION, CANDIDATES, SHOWN, Shoppers
-from tests.processes import Service, wait_for
-from tests.support import replaced
+from testbed.processes import Service, wait_for
+from testbed.simulated import replaced
 from widerank import Scorer
 from widerank.shop import SPEC, Shop
-from widerank_core.store import Store
+from widerank_core.store.store import Store
 
 _DAYS, _VISITS_PER_DAY, _VISITS_PER_EXPERIMENT = 4, 8_000, 12_000
 _WINDOW_SECONDS = 2

@@ -18,14 +18,13 @@ import pyarrow.parquet as pq
 from benchmarks.common import ROOT, WORK
 from benchmarks.serving.flat import flat_inputs, write_flat_graph
 from benchmarks.serving.workload import trained_store
-from tests.processes import HttpServer, Redis, Service, free_port
+from testbed.processes import HttpServer, Redis, Service, free_port
 from widerank_core.column import take_rows
-from widerank_core.encoding import Encoder
-from widerank_core.layout import FIRST_VALUE_ROW
-from widerank_core.parsing import parse
-from widerank_core.store import Store
-from widerank_core.values import category_keys
-from widerank_core.vocabulary import ArrayVocabularies, find
+from widerank_core.features.encoder import Encoder
+from widerank_core.features.field import FIRST_VALUE_INDEX
+from widerank_core.features.kinds.category import category_keys
+from widerank_core.features.vocabulary import ArrayVocabularies, find
+from widerank_core.store.store import Store
 
 MLSERVER = "mlserver==1.7.1"
 ALL_CPUS = sorted(os.sched_getaffinity(0))
@@ -76,7 +75,9 @@ def _textbook(bundle, graph, redis):
         values = (column.flatten() if field.is_list else column).unique().to_pylist()
         places = find(bundle.vocabulary(field.table), category_keys(values)).tolist()
         rows = {
-            value: place + FIRST_VALUE_ROW for value, place in zip(values, places, strict=True) if place >= 0
+            value: place + FIRST_VALUE_INDEX
+            for value, place in zip(values, places, strict=True)
+            if place >= 0
         }
         redis.client.hset(f"textbook:{field.feature}", mapping=rows)
     port = free_port()
@@ -133,11 +134,11 @@ def _encoded(bundle, requests):
     spec, encoder = bundle.manifest.spec, Encoder(bundle.manifest.layout)
     vocabularies = ArrayVocabularies(bundle.vocabulary_tables())
     catalog = {
-        name: parse(feature, [row[name] for row in requests.items]) for name, feature in spec.item.items()
+        name: feature.parse([row[name] for row in requests.items]) for name, feature in spec.item.items()
     }
 
     def body(context, items):
-        shared = {name: parse(feature, [context[name]]) for name, feature in spec.context.items()}
+        shared = {name: feature.parse([context[name]]) for name, feature in spec.context.items()}
         inputs = flat_inputs(encoder(take_rows(shared, items * 0) | take_rows(catalog, items), vocabularies))
         tensors = [
             {

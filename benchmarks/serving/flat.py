@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from widerank_core.spec import SIDES
+from widerank_core.sections import SIDES
 from widerank_export.builder import Builder
 
 
@@ -22,7 +22,7 @@ def write_flat_graph(bundle, path):
     (tables, [(context_kernel, bias)]), (_, [(item_kernel,)]), (_, upper) = (
         _read(bundle.folder / f"{name}.onnx") for name in (*SIDES, "pair")
     )
-    is_context = np.array([field.side == "context" for field, _ in layout.deep_inputs(dimensions)])
+    is_context = np.array([part.field.side == "context" for part in layout.deep_inputs(dimensions)])
     kernel = np.empty((len(is_context), len(bias)), np.float32)
     kernel[is_context], kernel[~is_context] = context_kernel, item_kernel
 
@@ -47,7 +47,7 @@ def flat_inputs(encoded):
 
     lists = {f"list{number}": matrix(column) for number, column in enumerate(encoded.lists)}
     return {
-        "rows": encoded.rows,
-        "quantiles": encoded.quantiles,
+        "rows": encoded.indices,
+        "quantiles": encoded.dense,
         "crosses": np.hstack(list(map(matrix, encoded.crosses))),
     } | lists

@@ -16,7 +16,7 @@ from benchmarks.common import ROOT, WORK, print_table, widerank
 from benchmarks.serving.contenders import ALL_CPUS, SERVER_CPU, Contender
 from benchmarks.serving.latency import in_turns
 from benchmarks.serving.workload import trained_store
-from tests.processes import Service
+from testbed.processes import Service
 
 
 def _pair(title, stores_flags, body, requests, counts, cpus):

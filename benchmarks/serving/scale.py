@@ -12,7 +12,7 @@ from benchmarks.client import Connection
 from benchmarks.common import WORK, megabytes, print_table, train, widerank
 from benchmarks.serving.contenders import OTHER_CPUS, SERVER_CPU
 from benchmarks.serving.workload import SPEC, item_rows, trained_store
-from tests.processes import Redis, Service
+from testbed.processes import Redis, Service
 
 _MILLION = 1_000_000
 

@@ -11,13 +11,12 @@ import redis
 from fastapi import FastAPI
 from pydantic import BaseModel, create_model
 
-from widerank_core.bundle import Bundle
 from widerank_core.column import Column
-from widerank_core.crosses import cross_rows
-from widerank_core.encoding import computed_rows, keys_for_crosses
-from widerank_core.graphs import onnxruntime
-from widerank_core.layout import UNKNOWN_ROW
-from widerank_core.values import category_keys
+from widerank_core.features.crosses import cross_indices, keys_for_crosses
+from widerank_core.features.field import OOV_INDEX
+from widerank_core.features.kinds.category import category_keys
+from widerank_core.inference.sessions import onnxruntime
+from widerank_core.store.bundle import Bundle
 
 _TYPES = {"category": str, "categories": list[str], "number": float}
 
@@ -70,14 +69,14 @@ def create_app():
         for name, distinct in asked.items():
             pipeline.hmget(f"textbook:{name}", distinct)
         known = {
-            name: {value: int(row or UNKNOWN_ROW) for value, row in zip(distinct, rows, strict=True)}
+            name: {value: int(row or OOV_INDEX) for value, row in zip(distinct, rows, strict=True)}
             for (name, distinct), rows in zip(asked.items(), pipeline.execute(), strict=True)
         }
 
         def own_rows(field):
-            if field.kind == "vocabulary":
+            if field.table:
                 return np.array([known[field.feature][value] for value in values[field.feature]])
-            return computed_rows(field, np.array(values[field.feature]))
+            return field.indices(np.array(values[field.feature]))
 
         def for_each_candidate(array, side):
             return np.tile(array, (count, 1)) if side == "context" else array.reshape(count, -1)
@@ -91,10 +90,10 @@ def create_app():
                 [for_each_candidate(rows[f.offset] + f.offset, f.side) for f in layout.singles]
             ),
             "quantiles": np.hstack(
-                [for_each_candidate(f.quantiles[rows[f.offset]], f.side) for f in layout.numbers]
+                [for_each_candidate(f.dense(None, rows[f.offset])[:, 0], f.side) for f in layout.dense]
             ),
             "crosses": np.hstack(
-                [cross_rows(cross, keys).values.reshape(count, -1) for cross in layout.crosses]
+                [cross_indices(cross, keys).values.reshape(count, -1) for cross in layout.crosses]
             ),
         }
         inputs |= {

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from benchmarks.common import WORK, train, widerank
-from benchmarks.simulated import effect, long_tailed
+from testbed.simulated import effect, long_tailed
 from widerank_core.hashing import uniform
 from widerank_core.logits import sigmoid
 

@@ -21,7 +21,7 @@ class WideAndDeep(keras.Model):
 
 def keras_trainer(spec, layout, rows, labels, batch_size):
     """A function that trains on the rows once, and gives the rows per second."""
-    model = WideAndDeep(layout.field_rows, spec.model.embedding_dim, spec.model.hidden)
+    model = WideAndDeep(layout.embedding_rows, spec.model.embedding_dim, spec.model.hidden)
     model.compile(keras.optimizers.Adagrad(0.02), keras.losses.BinaryCrossentropy(from_logits=True))
 
     def once():

@@ -8,8 +8,8 @@ import pyarrow.parquet as pq
 
 from benchmarks.common import WORK, megabytes, train
 from benchmarks.serving.workload import SPEC
-from benchmarks.simulated import ad_log, ad_spec
-from tests.processes import Service
+from testbed.processes import Service
+from testbed.simulated import ad_log, ad_spec
 from widerank import Scorer
 
 _TABLE_ROWS, _DIMENSIONS = 4_400_000, 128

@@ -11,26 +11,31 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.common import ROOT, WORK, print_table
-from benchmarks.simulated import ad_spec, write_ad_log
+from testbed.simulated import ad_spec, write_ad_log
 from widerank import pipeline
 from widerank_core.column import concat_rows
-from widerank_core.spec_file import spec_from_mapping
-from widerank_core.store import Store
-from widerank_training.fitting.arrays import first_arrays
-from widerank_training.fitting.loop import Loop
-from widerank_training.fitting.model import Model
-from widerank_training.fitting.settings import Settings
-from widerank_training.logs.rows import LABEL
-from widerank_training.preparing.plan import Prepared
-from widerank_training.preparing.prepare import prepare
-from widerank_training.preparing.shards import read_shard
+from widerank_core.spec.loading import spec_from_mapping
+from widerank_core.store.store import Store
+from widerank_training.dataset.examples import Examples
+from widerank_training.dataset.plan import PreparedData
+from widerank_training.dataset.prepare import prepare
+from widerank_training.dataset.run import Run
+from widerank_training.dataset.shards import read_shard
+from widerank_training.model.parameters import initial_parameters
+from widerank_training.model.runtime import tf
+from widerank_training.trainer.hyperparameters import Hyperparameters
+from widerank_training.trainer.loop import Loop
+from widerank_training.trainer.steps import Trainer
 
 _TURNS = 5
 
 
 def spec_for(folder, rows, table_rows):
     write_ad_log(Path(folder) / "ads.csv", rows, table_rows)
-    return ad_spec(table_rows) | {"data": {"train": f"{folder}/ads.csv"}, "training": {"epochs": 1}}
+    return ad_spec(table_rows) | {
+        "data": {"train": f"{folder}/ads.csv"},
+        "training": {"epochs": 1, "checkpoint_seconds": 3600},
+    }
 
 
 class _TimedChecks(Loop):
@@ -42,29 +47,35 @@ class _TimedChecks(Loop):
         self.check_seconds += time.perf_counter() - started
 
 
-def _epoch_speeds(spec, prepared, model, batch_size):
+def _epoch_speeds(spec, prepared, trainer, batch_size):
     """Rows per second over a whole epoch, and over the same epoch less its checks on held-out rows."""
-    loop, started = _TimedChecks(spec, prepared, Settings(batch_size=batch_size), model), time.perf_counter()
-    loop.run(lambda *_: None)
+    loop, started = (
+        _TimedChecks(Run(spec, prepared, None), Hyperparameters(batch_size=batch_size), trainer),
+        time.perf_counter(),
+    )
+    loop.run(prepared.folder / "checkpoints")
     seconds = time.perf_counter() - started
-    return loop.progress.rows / seconds, loop.progress.rows / (seconds - loop.check_seconds)
+    return loop.rows_trained / seconds, loop.rows_trained / (seconds - loop.check_seconds)
 
 
 def _speeds_beside_keras(folder, table_rows, keras_steps):
     from benchmarks.training.keras_fit import keras_trainer
 
-    spec, prepared = spec_from_mapping(spec_for(folder, 1_000_000, table_rows)), Prepared(Path(folder))
-    prepare(spec, prepared, None, 1)
+    spec, prepared = spec_from_mapping(spec_for(folder, 1_000_000, table_rows)), PreparedData(Path(folder))
+    prepare(Run(spec, prepared, None), 1)
     layout, shards = prepared.plan.layout, range(len(prepared.plan.shard_rows))
-    table = concat_rows([read_shard(prepared.shards, shard, 0, 0) for shard in shards])
-    model = Model(layout, first_arrays(spec, layout, 0.0))
+    table = concat_rows([read_shard(prepared.shards, layout, shard, 0, 0).to_table() for shard in shards])
+    examples = Examples.from_table(table, layout)
+    trainer = Trainer(layout, initial_parameters(spec, layout, 0.0).map(tf.Variable))
     for batch_size in (512, 2048):
-        rows, labels = (table[name].values[: batch_size * keras_steps] for name in ("rows", LABEL))
+        rows, labels = (
+            part[: batch_size * keras_steps] for part in (examples.features.indices, examples.labels)
+        )
         baseline = keras_trainer(spec, layout, rows, labels, batch_size)
-        turns = [(*_epoch_speeds(spec, prepared, model, batch_size), baseline()) for _ in range(_TURNS)]
+        turns = [(*_epoch_speeds(spec, prepared, trainer, batch_size), baseline()) for _ in range(_TURNS)]
         *ours, theirs = np.median(turns, axis=0)
         cells = (f"{speed:,.0f} ({speed / theirs:.1f}x)" for speed in reversed(ours))
-        yield [f"{layout.field_rows:,}", batch_size, f"{theirs:,.0f}", *cells]
+        yield [f"{layout.embedding_rows:,}", batch_size, f"{theirs:,.0f}", *cells]
 
 
 def beside_keras():

@@ -10,7 +10,7 @@ import yaml
 
 from benchmarks.common import WORK, print_table, widerank
 from benchmarks.training.speed import spec_for
-from tests.processes import WIDERANK, Process, free_port
+from testbed.processes import WIDERANK, Process, free_port
 
 _BATCH = 2048
 

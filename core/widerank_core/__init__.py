@@ -1,1 +1,1 @@
-"""What training and serving share: the spec, the value rules, the encoding and the stored formats."""
+"""What training and serving share: features, the spec, the store, and inference."""

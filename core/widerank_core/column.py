@@ -1,6 +1,6 @@
 """Columns of arrays: the one shape in which rows travel between files, training and serving."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -50,6 +50,12 @@ class Column:
         """The row that each value belongs to."""
         return np.repeat(np.arange(len(self)), self.lengths)
 
+    def split_rows(self) -> list["Column"]:
+        """A column of one row for each row."""
+        if self.offsets is None:
+            return list(map(Column, self.values[:, None]))
+        return [self.slice(row, row + 1) for row in range(len(self))]
+
     def with_values(self, values: Array) -> "Column":
         return Column(values, self.offsets)
 
@@ -94,16 +100,3 @@ def value_count(table: Table) -> int:
 
 def concat_rows(tables: Sequence[Table]) -> Table:
     return {name: Column.concat([table[name] for table in tables]) for name in tables[0]}
-
-
-def merged(tables: Iterable[Table], values: int) -> Iterator[Table]:
-    """The same rows, in tables of at least so many values; only the last is smaller."""
-    waiting, held = [], 0
-    for table in tables:
-        waiting.append(table)
-        held += value_count(table)
-        if held >= values:
-            yield concat_rows(waiting)
-            waiting, held = [], 0
-    if waiting:
-        yield concat_rows(waiting)

@@ -13,6 +13,10 @@ class Refused(WiderankError):
     """A version may not go live."""
 
 
+class DamagedStore(WiderankError):
+    """A stored file is missing, cut short, changed, or from a newer release."""
+
+
 class BadValue(WiderankError):
     """A value breaks a rule. Callers turn `index` into a file's line or a JSON field."""
 

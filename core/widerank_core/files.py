@@ -1,30 +1,22 @@
-"""Writing files so that they appear whole or not at all, and reading versioned records."""
+"""Files that appear whole or not at all, and locks that mark them as in use."""
 
 import fcntl
 import io
-import json
-import math
 import os
 import shutil
 import uuid
 import weakref
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, TypeVar
+from typing import IO
 
 import numpy as np
-from pydantic import BaseModel
 
-from widerank_core.column import Array, Column, Table, concat_rows
-from widerank_core.errors import WiderankError
+from widerank_core.column import Array
+from widerank_core.errors import DamagedStore
 
 LARGE_FILE_BYTES = 2**25
-Record = TypeVar("Record", bound=BaseModel)
-
-
-class DamagedStore(WiderankError):
-    """A stored file is missing, cut short, changed, or of a newer format."""
 
 
 def flush(path: Path) -> None:
@@ -54,61 +46,9 @@ def replacing(target: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
-def write_record(path: Path, record: BaseModel) -> None:
-    with replacing(path) as draft:
-        draft.write_text(record.model_dump_json(indent=1), encoding="utf-8")
-
-
-def read_record(path: Path, kind: type[Record]) -> Record:
-    """Read a JSON record whose class has a `format` field, refusing newer formats."""
-    known = kind.model_fields["format"].default
-    try:
-        content = json.loads(path.read_bytes())
-        if content["format"] > known:
-            raise DamagedStore(
-                f"{path} has format {content['format']}; this release reads up to {known}. Upgrade Widerank"
-            )
-        return kind.model_validate(content)
-    except OSError as error:
-        raise DamagedStore(f"cannot read {path}: {error.strerror}") from None
-    except (ValueError, KeyError, TypeError):
-        raise DamagedStore(f"{path} is damaged") from None
-
-
 def map_array(path: Path) -> Array:
     """A .npy file. A large one is read on demand and shared between processes."""
     return np.asarray(np.load(path, mmap_mode="r" if path.stat().st_size > LARGE_FILE_BYTES else None))
-
-
-def append_table(path: Path, table: Table) -> None:
-    """Add rows to a table file: a JSON line that names the arrays, then their bytes."""
-    arrays = [(name, "values", column.values) for name, column in table.items()]
-    arrays += [(name, "offsets", c.offsets) for name, c in table.items() if c.offsets is not None]
-    header = [(name, part, array.dtype.str, array.shape) for name, part, array in arrays]
-    with path.open("ab") as file:
-        file.write(json.dumps(header).encode() + b"\n")
-        for _, _, array in arrays:
-            file.write(np.ascontiguousarray(array).data)
-
-
-def read_tables(path: Path, names: Container[str] | None = None) -> Iterator[Table]:
-    """Each table that was appended to a file, with all of its columns or the named ones."""
-    with path.open("rb") as file:
-        while header := file.readline():
-            table: Table = {}
-            for name, part, dtype, shape in json.loads(header):
-                if names is not None and name not in names:
-                    file.seek(math.prod(shape) * np.dtype(dtype).itemsize, os.SEEK_CUR)
-                    continue
-                array = np.empty(shape, dtype)
-                if file.readinto(array.data) != array.nbytes:
-                    raise DamagedStore(f"{path} is cut short")
-                table[name] = Column(array) if part == "values" else Column(table[name].values, array)
-            yield table
-
-
-def read_table(path: Path) -> Table:
-    return concat_rows(list(read_tables(path)))
 
 
 def hold(path: Path, exclusive: bool = False) -> IO[bytes] | None:
@@ -139,3 +79,11 @@ def remove_unless_held(folder: Path, lock_name: str) -> bool:
     with lock:
         shutil.rmtree(folder, ignore_errors=True)
     return True
+
+
+def save_array(path: Path, array: Array) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("wb") as file:
+        # np.save's own fast path hides the cause of a failed write.
+        np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(array))
+        file.write(array.data)

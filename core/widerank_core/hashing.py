@@ -15,6 +15,9 @@ def text_key(text: str) -> int:
     return xxhash.xxh3_64_intdigest(text.encode())
 
 
+MISSING_KEY = np.uint64(text_key(""))
+
+
 def byte_keys(texts: Sequence[bytes]) -> Array:
     """`text_key` of many encoded texts."""
     return np.frombuffer(b"".join(map(xxhash.xxh3_64_digest, texts)), ">u8").astype(np.uint64)
@@ -45,3 +48,8 @@ def file_digest(path: Path) -> str:
         while block := file.read(1 << 20):
             state.update(block)
     return state.hexdigest()
+
+
+def float_keys(values: Array) -> Array:
+    """A hash of each number. All NaNs share one, as do both zeros."""
+    return scramble(np.nan_to_num(values.astype(np.float64) + 0.0, nan=np.inf).view(np.uint64))

@@ -4,6 +4,7 @@ import math
 import os
 from pathlib import Path
 
+DEFAULT_ITEM_CACHE_MB = 256
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 
 

@@ -9,7 +9,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from widerank_core.column import Array
-from widerank_core.graphs import TABLES
+from widerank_core.inference.sessions import TABLES
 
 # Pinned, so that a newer onnx package cannot write what the serving runtime does not read.
 _IR_VERSION = 10
@@ -20,6 +20,7 @@ _PAGE = 65_536
 def write_tables(folder: Path, tables: dict[str, Array | None]) -> dict[str, TensorProto]:
     """Store the tables once, outside the graphs: a protobuf holds only 2 GB, and the graphs share them."""
     tensors = {}
+    (folder / TABLES).unlink(missing_ok=True)  # Not overwritten: earlier graphs may still have it mapped.
     with (folder / TABLES).open("wb") as file:
         for name, table in tables.items():
             if table is not None:

@@ -5,9 +5,9 @@ from typing import Protocol
 import numpy as np
 
 from widerank_core.column import Array
-from widerank_core.layout import Layout
-from widerank_core.spec import Side
-from widerank_core.weights import Weights
+from widerank_core.features.layout import Layout
+from widerank_core.sections import Side
+from widerank_core.weights import Layer, Weights
 from widerank_export.builder import Builder
 
 
@@ -20,7 +20,7 @@ class Deep(Protocol):
         """A mean of table rows, given in float64, as an input of the first layer."""
         ...
 
-    def from_quantiles(self, graph: Builder, quantiles: str) -> str: ...
+    def from_dense(self, graph: Builder, dense: str) -> str: ...
 
     def half(self, graph: Builder, side: Side, inputs: str) -> str:
         """One side's share of the first layer. The context's includes the layer's bias."""
@@ -35,16 +35,18 @@ class Deep(Protocol):
         ...
 
 
-def first_layer(layout: Layout, weights: Weights, side: Side) -> tuple[Array, Array]:
+def first_layer(layout: Layout, weights: Weights[Array], side: Side) -> Layer[Array]:
     """The kernel's rows for one side's inputs, and that side's share of the bias."""
     assert weights.embeddings is not None
     kernel, bias = weights.layers[0]
-    own = [field.side == side for field, _ in layout.deep_inputs(weights.embeddings.shape[1])]
-    return kernel[own], bias if side == "context" else np.zeros_like(bias)
+    own = [part.field.side == side for part in layout.deep_inputs(weights.embeddings.shape[1])]
+    return Layer(kernel[own], bias if side == "context" else np.zeros_like(bias))
 
 
 def output_layer(graph: Builder, values: str, kernel: Array, bias: Array) -> str:
-    """With one column, onnxruntime rounds a row by its place, and equal candidates would not tie."""
+    """Computed twice over: with a single column, onnxruntime's rounding depends on a row's place in the
+    batch, and equal candidates would not tie.
+    """
     twice = graph.op("Gemm", values, kernel.repeat(2, axis=1), bias.repeat(2))
     return graph.op("Gather", graph.op("Transpose", twice), 0)
 
@@ -52,26 +54,32 @@ def output_layer(graph: Builder, values: str, kernel: Array, bias: Array) -> str
 class Float32Deep:
     dtype: type = np.float32
 
-    def __init__(self, layout: Layout, weights: Weights) -> None:
+    def __init__(self, layout: Layout, weights: Weights[Array]) -> None:
         assert weights.embeddings is not None
         self._layout, self._weights = layout, weights
-        self.table, self.width = weights.embeddings, len(weights.layers[0][1])
+        self.table, self.width = weights.embeddings, len(weights.layers[0].bias)
 
     def from_mean(self, graph: Builder, mean: str) -> str:
         return graph.cast(mean, np.float32)
 
-    def from_quantiles(self, graph: Builder, quantiles: str) -> str:
-        return quantiles
+    def from_dense(self, graph: Builder, dense: str) -> str:
+        return dense
 
     def half(self, graph: Builder, side: Side, inputs: str) -> str:
         kernel, bias = first_layer(self._layout, self._weights, side)
         return graph.op("Gemm", inputs, kernel, *([bias] if side == "context" else []))
 
     def empty_half(self, side: Side) -> Array:
-        return first_layer(self._layout, self._weights, side)[1][None]
+        return first_layer(self._layout, self._weights, side).bias[None]
 
     def upper_layers(self, graph: Builder, item_half: str, context_half: str) -> str:
-        values = graph.op("Add", item_half, context_half)
+        return output_layer(
+            graph, self.hidden_layers(graph, item_half, context_half)[-1], *self._weights.layers[-1]
+        )
+
+    def hidden_layers(self, graph: Builder, item_half: str, context_half: str) -> list[str]:
+        """The activations of each ReLU layer."""
+        activations = [graph.op("Relu", graph.op("Add", item_half, context_half))]
         for kernel, bias in self._weights.layers[1:-1]:
-            values = graph.op("Gemm", graph.op("Relu", values), kernel, bias)
-        return output_layer(graph, graph.op("Relu", values), *self._weights.layers[-1])
+            activations.append(graph.op("Relu", graph.op("Gemm", activations[-1], kernel, bias)))
+        return activations

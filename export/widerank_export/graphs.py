@@ -1,11 +1,12 @@
-"""Writing the context, item and pair graphs that `widerank_core.graphs` describes and runs."""
+"""Writing the context, item and pair graphs that `widerank_core.inference.sessions` describes and runs."""
 
 from pathlib import Path
 
 import numpy as np
 
-from widerank_core.layout import Layout
-from widerank_core.spec import SIDES, Side
+from widerank_core.column import Array
+from widerank_core.features.layout import Layout
+from widerank_core.sections import SIDES, Side
 from widerank_core.weights import Weights
 from widerank_export.builder import Builder, write_tables
 from widerank_export.deep import Deep
@@ -13,7 +14,7 @@ from widerank_export.deep import Deep
 _END = 2**62
 
 
-def write_graphs(folder: Path, layout: Layout, weights: Weights, deep: Deep | None) -> None:
+def write_graphs(folder: Path, layout: Layout, weights: Weights[Array], deep: Deep | None) -> None:
     tables = write_tables(folder, {"wide": weights.wide, "embeddings": deep.table if deep else None})
     for side in SIDES:
         graph, own = Builder(tables), layout.of_side(side)
@@ -27,7 +28,7 @@ def write_graphs(folder: Path, layout: Layout, weights: Weights, deep: Deep | No
     graph.save(folder / "pair.onnx")
 
 
-def _pair(graph: Builder, layout: Layout, weights: Weights, deep: Deep | None) -> None:
+def _pair(graph: Builder, layout: Layout, weights: Weights[Array], deep: Deep | None) -> None:
     terms = []
     if weights.wide is not None:
         parts = [graph.input(f"{side}_wide", np.float32, None, None) for side in SIDES]
@@ -41,26 +42,26 @@ def _pair(graph: Builder, layout: Layout, weights: Weights, deep: Deep | None) -
         context, item = (graph.input(f"{side}_half", deep.dtype, None, deep.width) for side in SIDES)
         terms.append(deep.upper_layers(graph, item, context))
         graph.output("deep", terms[-1], np.float32, None)
-    graph.output("logit", graph.op("Sum", np.array([weights.bias], np.float32), *terms), np.float32, None)
+    graph.output("logit", graph.op("Sum", weights.bias, *terms), np.float32, None)
 
 
-def _rows(graph: Builder, layout: Layout) -> str:
+def _indices(graph: Builder, layout: Layout) -> str:
     return graph.input("rows", np.int64, None, len(layout.singles))
 
 
 def _for_each_row(graph: Builder, layout: Layout, row: object) -> str:
     """A constant [1, width] repeated to [n, width]."""
     return graph.op(
-        "Expand", row, graph.op("Concat", graph.op("Shape", _rows(graph, layout), end=1), [1], axis=0)
+        "Expand", row, graph.op("Concat", graph.op("Shape", _indices(graph, layout), end=1), [1], axis=0)
     )
 
 
 def _wide_parts(graph: Builder, layout: Layout) -> str:
     parts = []
     if layout.singles:
-        rows = _rows(graph, layout)
+        indices = _indices(graph, layout)
         # For single numbers, GatherElements is several times faster than Gather.
-        values = graph.op("GatherElements", graph.table("wide"), graph.op("Reshape", rows, [-1]))
+        values = graph.op("GatherElements", graph.table("wide"), graph.op("Reshape", indices, [-1]))
         parts.append(graph.op("Reshape", values, [-1, len(layout.singles)]))
     for kind, columns in (("list", layout.lists), ("cross", layout.crosses)):
         if columns:
@@ -86,10 +87,10 @@ def _list_sums(graph: Builder, values: str, kind: str, zero: object) -> str:
 def _half(graph: Builder, side: Side, layout: Layout, deep: Deep) -> str:
     dimensions, parts = deep.table.shape[1], []
     if embedded := len(layout.embedded_singles):
-        rows = _rows(graph, layout)
+        indices = _indices(graph, layout)
         if embedded < len(layout.singles):
-            rows = graph.op("Slice", rows, [0], [embedded], [1])
-        parts.append(graph.op("Flatten", graph.op("Gather", graph.table("embeddings"), rows)))
+            indices = graph.op("Slice", indices, [0], [embedded], [1])
+        parts.append(graph.op("Flatten", graph.op("Gather", graph.table("embeddings"), indices)))
     if layout.lists:
         values = graph.op("Gather", graph.table("embeddings"), graph.input("list_rows", np.int64, None))
         sums = _list_sums(graph, values, "list", np.zeros((1, dimensions)))
@@ -101,10 +102,8 @@ def _half(graph: Builder, side: Side, layout: Layout, deep: Deep) -> str:
         means = deep.from_mean(graph, graph.op("Div", sums, lengths))
         by_list = graph.op("Reshape", means, [len(layout.lists), -1, dimensions])
         parts.append(graph.op("Flatten", graph.op("Transpose", by_list, perm=[1, 0, 2])))
-    if layout.numbers:
-        parts.append(
-            deep.from_quantiles(graph, graph.input("quantiles", np.float32, None, len(layout.numbers)))
-        )
+    if layout.dense:
+        parts.append(deep.from_dense(graph, graph.input("quantiles", np.float32, None, len(layout.dense))))
     if not parts:
         return _for_each_row(graph, layout, deep.empty_half(side))
     return deep.half(graph, side, graph.side_by_side(parts))

@@ -1,4 +1,4 @@
-"""The deep part in 8-bit integers, with static scales from training rows.
+"""Quantisation: the deep part in 8-bit integers, with static scales from training rows.
 
 Everything from the embedding table to the last hidden layer is integer arithmetic, row by row. So a score
 is the same in any batch, and the same whether its item half was cached or not. Each hidden unit has its own
@@ -6,37 +6,38 @@ scale, which is folded into the next layer's weights.
 """
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
 from widerank_core.column import Array
-from widerank_core.encoding import Encoded
-from widerank_core.layout import Layout
-from widerank_core.spec import SIDES, Side
-from widerank_core.weights import Weights
+from widerank_core.features.layout import Layout
+from widerank_core.sections import SIDES, Side
+from widerank_core.weights import Layer, Weights
+from widerank_export.activations import Activations
 from widerank_export.builder import Builder
 from widerank_export.deep import first_layer, output_layer
-from widerank_export.pruning import without_idle_units
 
 # Without VNNI, x86 adds pairs of u8 x s8 products in 16 bits. With 7-bit weights they cannot saturate.
 LARGEST_WEIGHT = 63
 _ZERO = 128  # The zero point of signed values.
 _HEADROOM = 1.15  # For requests beyond the range of the rows that set the scales.
+_DENSE_STEP = 1 / 127
 _ONE = np.float32(1)
 _TINY = 1e-12
 
 
 @dataclass(frozen=True)
-class _Layer:
+class _QuantisedLayer:
     kernel: Array  # int8
     bias: Array  # int32
     multipliers: Array  # From each unit's sum to its output's steps.
 
     @classmethod
     def of(
-        cls, kernel: Array, bias: Array, inputs: Array, input_steps: Array, output_steps: Array
-    ) -> "_Layer":
-        kernel = kernel.astype(np.float64) * input_steps[:, None]
+        cls, layer: Layer[Array], inputs: Array, input_steps: Array, output_steps: Array
+    ) -> "_QuantisedLayer":
+        kernel, bias = layer.kernel.astype(np.float64) * input_steps[:, None], layer.bias
         steps = np.maximum(
             np.abs(kernel).max(axis=0, initial=0) / LARGEST_WEIGHT, np.abs(bias) / 2**30 + _TINY**2
         )
@@ -56,35 +57,34 @@ class _Layer:
 class Int8Deep:
     dtype: type = np.uint8
 
-    def __init__(self, layout: Layout, weights: Weights, sample: Encoded) -> None:
+    def __init__(self, layout: Layout, weights: Weights[Array], activations: Activations) -> None:
         assert weights.embeddings is not None
         self.table, field_steps = _quantised_table(layout, weights.embeddings)
-        described = layout.deep_inputs(weights.embeddings.shape[1])
-        input_steps = np.array([field_steps[field.offset] if d >= 0 else 1 / 127 for field, d in described])
-        inputs = _deep_inputs(layout, weights.embeddings, sample)
-        weights = without_idle_units(weights, inputs)
-        self.width = len(weights.layers[0][1])
+        self.width = len(weights.layers[0].bias)
 
-        own = {side: [field.side == side for field, _ in described] for side in SIDES}
-        first = {side: first_layer(layout, weights, side) for side in SIDES}
-        halves = [inputs[:, own[side]] @ first[side][0] + first[side][1] for side in SIDES]
-        steps = np.abs(halves).max(axis=(0, 1)) * _HEADROOM / 127 + _TINY
-        self._first = {s: _Layer.of(*first[s], inputs[:, own[s]], input_steps[own[s]], steps) for s in SIDES}
+        steps = np.abs(list(activations.halves.values())).max(axis=(0, 1)) * _HEADROOM / 127 + _TINY
+        self._first = {}
+        for side in SIDES:
+            inputs = layout.of_side(side).deep_inputs(weights.embeddings.shape[1])
+            input_steps = np.array(
+                [_DENSE_STEP if i.is_dense else field_steps[i.field.offset] for i in inputs]
+            )
+            layer = first_layer(layout, weights, side)
+            self._first[side] = _QuantisedLayer.of(layer, activations.inputs[side], input_steps, steps)
 
-        values, self._upper = np.maximum(halves[0] + halves[1], 0), []
-        for kernel, bias in weights.layers[1:-1]:
-            outputs = np.maximum(values @ kernel + bias, 0)
+        self._upper = []
+        for layer, (values, outputs) in zip(weights.layers[1:-1], pairwise(activations.hidden), strict=True):
             output_steps = outputs.max(axis=0) * _HEADROOM / 255 + 1e-6
-            self._upper.append(_Layer.of(kernel, bias, values, steps, output_steps))
-            values, steps = outputs, output_steps
+            self._upper.append(_QuantisedLayer.of(layer, values, steps, output_steps))
+            steps = output_steps
         kernel, bias = weights.layers[-1]
         self._last = ((kernel * steps[:, None]).astype(np.float32), bias)
 
     def from_mean(self, graph: Builder, mean: str) -> str:
         return graph.cast(graph.op("Add", mean, 0.5), np.uint8)
 
-    def from_quantiles(self, graph: Builder, quantiles: str) -> str:
-        return graph.op("QuantizeLinear", quantiles, np.float32(1 / 127), np.uint8(_ZERO))
+    def from_dense(self, graph: Builder, dense: str) -> str:
+        return graph.op("QuantizeLinear", dense, np.float32(_DENSE_STEP), np.uint8(_ZERO))
 
     def half(self, graph: Builder, side: Side, inputs: str) -> str:
         return self._first[side].apply(graph, inputs, _ZERO)
@@ -111,9 +111,3 @@ def _quantised_table(layout: Layout, embeddings: Array) -> tuple[Array, dict[int
         steps[field.offset] = float(np.abs(embeddings[rows]).max()) / 127 + _TINY
         table[rows] = embeddings[rows] / steps[field.offset] + (_ZERO + 0.5)
     return table, steps
-
-
-def _deep_inputs(layout: Layout, embeddings: Array, sample: Encoded) -> Array:
-    singles = embeddings[sample.rows[:, : len(layout.embedded_singles)]].reshape(len(sample), -1)
-    means = [np.add.reduceat(embeddings[c.values], c.starts) / c.lengths[:, None] for c in sample.lists]
-    return np.concatenate([singles, *means, sample.quantiles], axis=1, dtype=np.float32)

@@ -1,1 +1,1 @@
-"""The scorer and the HTTP service around it."""
+"""The HTTP service around the scorer."""

@@ -1,19 +1,23 @@
 """The graphs against plain NumPy, for every shape of model."""
 
+from itertools import accumulate
+
 import numpy as np
 import onnx
 import pytest
 
 from widerank_core.column import Column, take_rows
-from widerank_core.encoding import Encoder
 from widerank_core.errors import WiderankError
-from widerank_core.layout import CrossField, Field, Layout
-from widerank_core.vocabulary import ArrayVocabularies
-from widerank_core.weights import Weights
+from widerank_core.features.encoder import Encoder
+from widerank_core.features.kinds.category import HashedField
+from widerank_core.features.kinds.number import BucketField, QuantileField
+from widerank_core.features.layout import CrossField, Layout
+from widerank_core.features.vocabulary import ArrayVocabularies
+from widerank_core.weights import Layer, Weights
+from widerank_export.activations import Activations
 from widerank_export.export import Exporter
 from widerank_export.pruning import without_idle_units
 
-RANDOM = np.random.default_rng(0)
 ROWS = 300
 
 
@@ -23,11 +27,11 @@ def layout_for(sides):
         [CrossField(features=(f"{side} list", f"{side} number"), side=side, size=64) for side in sides],
     )
     for side in sides:
-        fields.append(Field(feature=f"{side} id", side=side, kind="hashed", size=20))
-        fields.append(Field(feature=f"{side} list", side=side, kind="hashed", size=20, is_list=True))
+        fields.append(HashedField(feature=f"{side} id", side=side, size=20))
+        fields.append(HashedField(feature=f"{side} list", side=side, size=20, is_list=True))
         fields += [
-            Field(feature=f"{side} number", side=side, kind=kind, size=5, edges=(-1, 1))
-            for kind in ("buckets", "fine_buckets")
+            kind(feature=f"{side} number", side=side, size=5, edges=(-1, 1))
+            for kind in (BucketField, QuantileField)
         ]
     if len(sides) == 2:
         crosses.append(CrossField(features=("context list", "item list", "item id"), side="pair", size=64))
@@ -35,20 +39,23 @@ def layout_for(sides):
 
 
 def rows_for(sides):
+    random = np.random.default_rng(0)
     table = {}
     for side in sides:
-        lengths = RANDOM.integers(1, 5, ROWS)
-        table[f"{side} id"] = Column(RANDOM.integers(99, size=ROWS).astype(np.uint64))
+        lengths = random.integers(1, 5, ROWS)
+        table[f"{side} id"] = Column(random.integers(99, size=ROWS).astype(np.uint64))
         table[f"{side} list"] = Column.of_lists(
-            RANDOM.integers(99, size=lengths.sum()).astype(np.uint64), lengths
+            random.integers(99, size=lengths.sum()).astype(np.uint64), lengths
         )
-        table[f"{side} number"] = Column(RANDOM.normal(size=ROWS))
+        table[f"{side} number"] = Column(random.normal(size=ROWS))
     return table
 
 
 def model_for(sides, kind):
+    random = np.random.default_rng(0)
+
     def drawn(*shape):
-        return RANDOM.normal(0, 0.3, shape).astype(np.float32)
+        return random.normal(0, 0.3, shape).astype(np.float32)
 
     layout, rows = layout_for(sides), rows_for(sides)
     layers = [
@@ -57,10 +64,13 @@ def model_for(sides, kind):
         (drawn(8, 1), drawn(1)),
     ]
     wide = None if kind == "deep" else drawn(layout.wide_rows)
-    weights = Weights(0.5, wide, *((None, []) if kind == "wide" else (drawn(layout.field_rows, 4), layers)))
+    deep = (
+        (None, ()) if kind == "wide" else (drawn(layout.embedding_rows, 4), tuple(map(Layer._make, layers)))
+    )
+    weights = Weights(np.array([0.5], np.float32), None, wide, *deep)
     encoded, logits = Encoder(layout)(rows, ArrayVocabularies({})), np.full(ROWS, 0.5)
     if kind != "deep":
-        logits += wide[encoded.rows].sum(1) + sum(
+        logits += wide[encoded.indices].sum(1) + sum(
             np.add.reduceat(wide[c.values], c.starts) for c in encoded.lists + encoded.crosses
         )
     if kind != "wide":
@@ -68,7 +78,7 @@ def model_for(sides, kind):
             np.add.reduceat(weights.embeddings[c.values], c.starts) / c.lengths[:, None]
             for c in encoded.lists
         ]
-        values = np.hstack([weights.embeddings[encoded.rows].reshape(ROWS, -1), *means, encoded.quantiles])
+        values = np.hstack([weights.embeddings[encoded.indices].reshape(ROWS, -1), *means, encoded.dense])
         for kernel, bias in layers[:-1]:
             values = np.maximum(values @ kernel + bias, 0)
         logits += (values @ layers[-1][0] + layers[-1][1])[:, 0]
@@ -80,13 +90,13 @@ def model_for(sides, kind):
 def test_the_graphs_compute_the_model(tmp_path, sides, kind):
     layout, weights, rows, logits = model_for(sides, kind)
     exporter = Exporter(tmp_path, layout, {}, weights)
-    network = exporter.float32(rows, logits)
-    assert network.logits(rows) == pytest.approx(logits, abs=1e-5)
+    model = exporter.float32(rows, logits)
+    assert model.logits(rows) == pytest.approx(logits, abs=1e-5)
 
-    network = exporter.int8(network, rows, lambda _: 1)
-    together = network.logits(rows)
+    model = exporter.int8(model, rows, lambda _: 1)
+    together = model.logits(rows)
     assert together == pytest.approx(logits, abs=0.05)
-    alone = [network.logits(take_rows(rows, np.array([row])))[0] for row in range(ROWS)]
+    alone = [model.logits(take_rows(rows, np.array([row])))[0] for row in range(ROWS)]
     assert alone == pytest.approx(together, abs=1e-6)
 
 
@@ -98,13 +108,16 @@ def test_idle_units_are_dropped_and_change_nothing():
     layers[0][0][:, 1::4], layers[0][1][1::4] = 0, 2  # Constant.
     layers[0][0][:, 2], layers[0][1][2] = [50, 0, 0, 0, 0, 0], -150  # Active in a row or two, and strongly.
 
-    def logits(layers):
-        values = inputs
-        for kernel, bias in layers[:-1]:
-            values = np.maximum(values @ kernel + bias, 0)
-        return values @ layers[-1][0] + layers[-1][1]
+    def hidden(layers):
+        return list(
+            accumulate(layers[:-1], lambda x, layer: np.maximum(x @ layer[0] + layer[1], 0), initial=inputs)
+        )[1:]
 
-    pruned = without_idle_units(Weights(0, None, None, layers), inputs).layers
+    def logits(layers):
+        return hidden(layers)[-1] @ layers[-1][0] + layers[-1][1]
+
+    weights = Weights(0, None, None, None, tuple(map(Layer._make, layers)))
+    pruned = without_idle_units(weights, Activations({}, {}, hidden(layers)))[0].layers
     assert [len(bias) for _, bias in pruned] == [32, 32, 1]
     assert logits(pruned) == pytest.approx(logits(layers))
 
@@ -122,9 +135,9 @@ def test_an_export_that_is_off_is_refused(tmp_path):
     exporter = Exporter(tmp_path, layout, {}, weights)
     with pytest.raises(WiderankError, match="differ from TensorFlow"):
         exporter.float32(rows, logits + 1e-3)
-    network = exporter.float32(rows, logits)
+    model = exporter.float32(rows, logits)
     with pytest.raises(WiderankError, match=r"past the limit of 0\.2%"):
-        exporter.int8(network, rows, lambda model: 1 if model is network else 1.003)
+        exporter.int8(model, rows, lambda other: 1 if other is model else 1.003)
     weights.wide[3] = np.nan
     with pytest.raises(WiderankError, match="NaN"):
         exporter.float32(rows, logits)

@@ -15,8 +15,9 @@ import numpy as np
 import pyarrow.parquet as pq
 
 import widerank
-from tests.processes import Service, wait_for
-from tests.support import cli, replaced, save, shop_spec
+from testbed.processes import Service, wait_for
+from testbed.simulated import replaced
+from tests.support import cli, save, shop_spec
 from widerank.shop import Shop, save_csv
 
 GOLDEN_SHOP = Shop(users=40, items=20, click_rate=0.3)

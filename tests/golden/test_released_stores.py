@@ -7,9 +7,11 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
+from testbed.processes import by_id
 from tests.golden.make import SPEC, log
-from tests.support import by_id, cli, predictions, same_scores, save, train
+from tests.support import cli, predictions, same_scores, save, train
 from widerank import Scorer
+from widerank_core.errors import WiderankError
 
 ARCHIVES = sorted(Path(__file__).parent.glob("format-*.tar.gz"))
 
@@ -59,7 +61,26 @@ def test_it_warm_starts(store, expected):
     outcome = train(store, SPEC, log(4000, day=1, first_position=0), warm_start=True)
     assert outcome.promoted
     versions = cli("versions", "--store", store, "--json").json
-    assert (
-        versions[-1]["training_rows"] > 4000 - outcome.metrics["rows"] * 1.5
-    )  # With the rows held out before.
+    assert versions[-1]["training_rows"] == 3600 + 200  # With the rows that were held out before.
     assert outcome.gate["log_loss"] < 1.01 * outcome.gate["live_log_loss"]
+
+
+@pytest.mark.parametrize(
+    ("record", "keys"),
+    [
+        ("store.json", ()),
+        ("2/manifest.json", ()),
+        ("2/manifest.json", ("spec", "context", "age")),
+        ("2/manifest.json", ("layout", "fields", 0)),
+        ("catalogs/*/catalog.json", ()),
+    ],
+)
+def test_an_unknown_key_is_from_a_newer_release(store, record, keys):
+    (path,) = store.glob(record)
+    section = content = json.loads(path.read_text())
+    for key in keys:
+        section = section[key]
+    section["novelty"] = 1
+    path.write_text(json.dumps(content))
+    with pytest.raises(WiderankError, match=r'a newer release.*"novelty".*Upgrade'):
+        Scorer.load(store)

@@ -6,8 +6,7 @@ import subprocess
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.processes import Service
-from tests.support import by_id
+from testbed.processes import Service, by_id
 
 OFFLINE = [
     "--disable-background-networking",

@@ -1,1 +1,1 @@
-"""Reading logs, preparing examples, the TensorFlow model, its loop, and evaluation."""
+"""From a click log to trained weights, and how good they are."""

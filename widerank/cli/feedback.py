@@ -24,7 +24,7 @@ _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 
 def _period(window: str, since: str | None, until: str | None) -> dict[str, float]:
-    from widerank_core.times import epoch_seconds
+    from widerank_core.features.kinds.time import epoch_seconds
 
     if not (duration := re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]+)?) ?([smhd])", window.strip().lower())):
         raise WiderankError(f"--window {shown(window)} is not a duration such as 90s, 30m, 2h or 1d")
@@ -55,8 +55,8 @@ def dataset(
     as_json: JsonOption = False,
 ) -> None:
     """Join logged impressions and clicks into training rows, as .parquet."""
+    from widerank_core.events.join import Period
     from widerank_training.feedback.dataset import write_dataset
-    from widerank_training.feedback.join import Period
 
     summary = write_dataset(folders, Period(**_period(window, since, until)), output)
     show(as_json, summary, f"Wrote {output}:\n{figures(summary)}")
@@ -72,7 +72,7 @@ def start(
 ) -> None:
     """Send a stable share of users to a version."""
     from widerank import releases
-    from widerank_core.store import Store
+    from widerank_core.store.store import Store
 
     started = releases.start_experiment(Store(store), version, share, by)
     text = f"Experiment {started.number}: {share * 100:g}% of {by} values get version {version}."
@@ -83,7 +83,7 @@ def start(
 def stop(store: StoreOption = DEFAULT_STORE, as_json: JsonOption = False) -> None:
     """Send everyone to the live version again."""
     from widerank import releases
-    from widerank_core.store import Store
+    from widerank_core.store.store import Store
 
     stopped = releases.stop_experiment(Store(store))
     show(as_json, stopped.model_dump(), f"Experiment {stopped.number} is stopped.")
@@ -102,8 +102,8 @@ def report(
     as_json: JsonOption = False,
 ) -> None:
     """Compare the arms of an experiment."""
+    from widerank_core.events.join import Period
     from widerank_training.feedback.experiments import experiment_report
-    from widerank_training.feedback.join import Period
 
     result = experiment_report(folders, Period(**_period(window, since, until)), number)
     show(as_json, result, _in_words(result))

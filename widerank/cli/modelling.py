@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -17,6 +17,12 @@ from widerank.cli.common import (
     show,
 )
 from widerank_core.errors import WiderankError
+from widerank_core.io.paths import find_files
+from widerank_core.spec.overrides import with_reading_overrides
+from widerank_core.spec.schema import Spec
+
+if TYPE_CHECKING:
+    from widerank_core.inference.loaded_version import LoadedVersion
 
 commands = typer.Typer()
 
@@ -35,7 +41,7 @@ def init(
     as_json: JsonOption = False,
 ) -> None:
     """Draft a spec from a log."""
-    from widerank_training.drafting.draft import write_draft
+    from widerank_training.schema.draft import write_draft
 
     if output.exists() and output.stat().st_size and not force:
         raise WiderankError(f"{output} exists; pass --force to replace it")
@@ -98,15 +104,11 @@ def evaluate(
     as_json: JsonOption = False,
 ) -> None:
     """Measure a version on labelled files."""
-    from widerank_core.spec_file import for_other_files
-    from widerank_service.scoring.scorer import Scorer
-    from widerank_training.judging import scored
-    from widerank_training.logs.paths import find_files
+    from widerank_training.evaluation.evaluate import Evaluator, evaluate
 
-    scorer = Scorer.load(store, version, with_catalog=False)
-    model = scored.Judged(scorer.logits, scorer.model.manifest.position_logits)
-    metrics = scored.evaluate(find_files(files), for_other_files(scorer.model.spec, overrides or ()), model)
-    show(as_json, {"version": scorer.version} | metrics, f"Version {scorer.version}:\n{figures(metrics)}")
+    loaded, spec, paths = _opened(store, version, overrides, files)
+    metrics = evaluate(paths, spec, Evaluator(loaded.model.logits, loaded.manifest.position_logits))
+    show(as_json, {"version": loaded.version} | metrics, f"Version {loaded.version}:\n{figures(metrics)}")
 
 
 @commands.command()
@@ -119,13 +121,18 @@ def predict(
     as_json: JsonOption = False,
 ) -> None:
     """Write the files' rows, in order, with a score column, as .csv or .parquet."""
-    from widerank_core.spec_file import for_other_files
-    from widerank_service.scoring.scorer import Scorer
-    from widerank_training import predicting
-    from widerank_training.logs.paths import find_files
+    from widerank_training.evaluation.predict import predict
 
-    scorer = Scorer.load(store, version, with_catalog=False)
-    spec = for_other_files(scorer.model.spec, overrides or ())
-    rows = predicting.predict(find_files(files), spec, scorer.logits, output)
-    result = {"version": scorer.version, "rows": rows, "output": str(output)}
-    show(as_json, result, f"Wrote {rows:,} rows to {output}, scored by version {scorer.version}.")
+    loaded, spec, paths = _opened(store, version, overrides, files)
+    rows = predict(paths, spec, loaded.model.logits, output)
+    result = {"version": loaded.version, "rows": rows, "output": str(output)}
+    show(as_json, result, f"Wrote {rows:,} rows to {output}, scored by version {loaded.version}.")
+
+
+def _opened(
+    store: Path, version: int | None, overrides: list[str] | None, files: list[str]
+) -> tuple["LoadedVersion", Spec, list[Path]]:
+    from widerank_core.inference.scorer import Scorer
+
+    loaded = Scorer.load(store, version, with_catalog=False).loaded
+    return loaded, with_reading_overrides(loaded.spec, overrides or ()), find_files(files)

@@ -1,12 +1,15 @@
 """Running the service, with a user's model or the demo's."""
 
+import inspect
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from pydantic import ValidationError
 
 from widerank.cli.common import DEFAULT_STORE, JsonOption, StoreOption, show
 from widerank_core.errors import WiderankError
+from widerank_service.runtime.settings import ServerSettings
 
 commands = typer.Typer()
 
@@ -16,48 +19,35 @@ _DEMO_ROWS = 120_000
 RowsOption = Annotated[int, typer.Option(min=100, max=10_000_000, help="Impressions to simulate.")]
 
 
-@commands.command()
-def serve(
-    context: typer.Context,
-    host: Annotated[str | None, typer.Option(help="Default: 127.0.0.1.")] = None,
-    port: Annotated[int | None, typer.Option(help="Default: 8000.")] = None,
-    workers: Annotated[int | None, typer.Option(help="Default: one for every two CPUs.")] = None,
-    threads: Annotated[
-        int | None, typer.Option(help="For a large request. Default: CPUs per worker.")
-    ] = None,
-    redis_url: Annotated[str | None, typer.Option(help="Hold the vocabularies in this Redis.")] = None,
-    redis_timeout_ms: Annotated[float | None, typer.Option(help="Default: 40.")] = None,
-    redis_lease_seconds: Annotated[
-        float | None, typer.Option(help="Until unused tables go. Default: 15.")
-    ] = None,
-    api_key: Annotated[str | None, typer.Option(help="Demand this bearer key.")] = None,
-    api_key_file: Annotated[Path | None, typer.Option(help="Read the key here, or generate it.")] = None,
-    no_auth: Annotated[
-        bool | None, typer.Option("--no-auth", help="Allow any address without a key.")
-    ] = None,
-    log_dir: Annotated[Path | None, typer.Option(help="Log impressions and feedback here.")] = None,
-    shuffle_share: Annotated[float | None, typer.Option(help="The share of rankings to shuffle.")] = None,
-    item_cache_mb: Annotated[float | None, typer.Option(help="Per worker and version. Default: 256.")] = None,
-    vocabulary_cache_entries: Annotated[
-        int | None, typer.Option(help="Per worker. Default: 1048576.")
-    ] = None,
-    max_queue_ms: Annotated[
-        float | None, typer.Option(help="Shed load past this wait. Default: 200.")
-    ] = None,
-    store: StoreOption = DEFAULT_STORE,
-) -> None:
-    """Serve the store's live version. Each flag is also the variable WIDERANK_<FLAG>."""
-    from pydantic import ValidationError
+def _flag(name: str) -> inspect.Parameter:
+    """Values arrive as text, and the settings check them."""
+    field = ServerSettings.model_fields[name]
+    is_switch = field.annotation is bool
+    default = "" if field.default in (None, False, ()) else f" Default: {field.default}."
+    option = typer.Option(
+        f"--{name.replace('_', '-')}",
+        envvar=f"WIDERANK_{name.upper()}",
+        help=f"{field.description}{default}",
+        show_envvar=False,
+    )
+    annotation = Annotated[bool | None, option] if is_switch else Annotated[str | None, option]
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
-    from widerank_service import server
-    from widerank_service.settings import Settings
+
+def serve(**flags: Any) -> None:
+    """Serve the store's live version. Each flag is also the variable WIDERANK_<FLAG>."""
+    from widerank_service.runtime import server
 
     try:
-        settings = Settings(**{name: value for name, value in context.params.items() if value is not None})
+        settings = ServerSettings(**{name: value for name, value in flags.items() if value is not None})
     except ValidationError as error:
         name, rule = str(error.errors()[0]["loc"][0]), error.errors()[0]["msg"].removeprefix("Input ")
         raise WiderankError(f"--{name.replace('_', '-')} (WIDERANK_{name.upper()}) {rule}") from None
     server.serve(settings)
+
+
+serve.__signature__ = inspect.Signature(list(map(_flag, ServerSettings.model_fields)))  # type: ignore[attr-defined]
+commands.command()(serve)
 
 
 @commands.command()
@@ -69,7 +59,7 @@ def demo(
 ) -> None:
     """Simulate a shop's log, train, serve, and send one request."""
     from widerank.demo import run_demo
-    from widerank_core.store import Store
+    from widerank_core.store.store import Store
 
     run_demo(_DEMO_FOLDER, Store(store), rows, port, once)
 

@@ -19,7 +19,7 @@ def items(
 ) -> None:
     """Replace the item catalog, so that requests can send ids alone."""
     from widerank import releases
-    from widerank_core.store import Store
+    from widerank_core.store.store import Store
 
     count = releases.replace_catalog(Store(store), file, overrides or ())
     show(as_json, {"items": count}, f"The catalog holds {count:,} items.")
@@ -29,7 +29,7 @@ def items(
 def versions(store: StoreOption = DEFAULT_STORE, as_json: JsonOption = False) -> None:
     """List the store's versions, with their held-out figures."""
     from widerank import releases
-    from widerank_core.store import Store
+    from widerank_core.store.store import Store
 
     described = releases.describe_versions(Store(store))
     names = ("auc", "log_loss", "calibration")
@@ -51,7 +51,7 @@ def versions(store: StoreOption = DEFAULT_STORE, as_json: JsonOption = False) ->
 def promote(version: int, store: StoreOption = DEFAULT_STORE, as_json: JsonOption = False) -> None:
     """Make a version live. This skips the quality check, but not the dry run."""
     from widerank import releases
-    from widerank_core.store import Store
+    from widerank_core.store.store import Store
 
     releases.promote(Store(store), version)
     show(as_json, {"live": version}, f"Version {version} is live.")
@@ -61,7 +61,7 @@ def promote(version: int, store: StoreOption = DEFAULT_STORE, as_json: JsonOptio
 def rollback(store: StoreOption = DEFAULT_STORE, as_json: JsonOption = False) -> None:
     """Go back to the version that was live before."""
     from widerank import releases
-    from widerank_core.store import Store
+    from widerank_core.store.store import Store
 
     version = releases.rollback(Store(store))
     show(as_json, {"live": version}, f"Version {version} is live.")
@@ -75,7 +75,7 @@ def prune(
 ) -> None:
     """Remove old versions, but none that is in use or is rollback's target."""
     from widerank import releases
-    from widerank_core.store import Store
+    from widerank_core.store.store import Store
 
     removed = releases.prune(Store(store), keep)
     show(as_json, {"removed": removed}, f"Removed versions: {', '.join(map(str, removed)) or 'none'}.")

@@ -5,7 +5,7 @@ import hmac
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from widerank_service.http.errors import Refusal, error_response
-from widerank_service.metrics import Metrics
+from widerank_service.telemetry.metrics import Metrics
 
 DOCS_ASSETS = "/docs-assets"
 _OPEN_PATHS = frozenset({"/", "/healthz", "/readyz", "/docs", "/openapi.json"})

@@ -27,7 +27,11 @@ def _overloaded() -> Refusal:
 
 
 class Admission:
-    """Work that has company runs on one thread, so the event loop stays free to refuse at once."""
+    """Admission control.
+
+    A lone request is scored on the event loop, which is quickest. When several wait, they go to one scoring
+    thread, so that the loop stays free to refuse further ones at once.
+    """
 
     def __init__(self, max_queue_seconds: float) -> None:
         self._budget = max_queue_seconds

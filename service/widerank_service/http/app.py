@@ -13,18 +13,18 @@ from starlette.responses import FileResponse, Response
 from starlette.routing import Route
 from starlette.staticfiles import StaticFiles
 
-from widerank_core.bundle import REPORT
-from widerank_core.spec import SIDES
-from widerank_service import json_logs
-from widerank_service.deployment import Deployment
+from widerank_core.sections import SIDES
+from widerank_core.store.bundle import REPORT
 from widerank_service.http.access import DOCS_ASSETS, RequireKey, is_authorised
 from widerank_service.http.admission import Admission
 from widerank_service.http.errors import HANDLED, error_response, json_response
 from widerank_service.http.feedback import FeedbackRoute
 from widerank_service.http.openapi import Health, ModelInfo, Readiness, document
 from widerank_service.http.score import ScoreRoute, deployed
-from widerank_service.settings import Settings
-from widerank_service.worker import Worker
+from widerank_service.runtime.deployment import Deployment
+from widerank_service.runtime.settings import ServerSettings
+from widerank_service.runtime.worker import Worker
+from widerank_service.telemetry import json_logs
 
 _CONSOLE = Path(__file__).parents[1] / "console"
 _POLICY = "Content-Security-Policy"
@@ -32,7 +32,7 @@ _POLICY = "Content-Security-Policy"
 
 def create_app() -> FastAPI:
     json_logs.configure()
-    worker = Worker(Settings())
+    worker = Worker(ServerSettings.of_worker())
     secret = worker.settings.api_key
     key = secret.get_secret_value().encode() if secret else None
 
@@ -44,7 +44,7 @@ def create_app() -> FastAPI:
 
     async def openapi(request: Request) -> Response:
         """The model's features and example are only for those who may score."""
-        deployment = worker.follower.deployment if is_authorised(request.scope, key) else None
+        deployment = worker.watcher.deployment if is_authorised(request.scope, key) else None
         return json_response(document(deployment.live if deployment else None, has_key=bool(key)))
 
     async def handle(_: Request, error: Exception) -> Response:
@@ -73,7 +73,7 @@ def _add_pages(app: FastAPI, worker: Worker) -> None:
 
     @app.get("/readyz")
     async def readyz() -> Response:
-        redis, version = worker.follower.redis, deployed(worker).live.version
+        redis, version = worker.watcher.redis, deployed(worker).live.version
         state = Readiness(status="ready", model_version=version, redis=None)
         return json_response(state | {"redis": "down" if redis.problem else "up"} if redis else state)
 
@@ -83,11 +83,12 @@ def _add_pages(app: FastAPI, worker: Worker) -> None:
 
     @app.get("/report")
     async def report() -> Response:
-        path = deployed(worker).live.model.bundle.folder / REPORT
+        path = deployed(worker).live.loaded.bundle.folder / REPORT
         return FileResponse(path, headers={_POLICY: "default-src 'none'; style-src 'unsafe-inline'"})
 
     @app.get("/metrics")
     def metrics() -> Response:
+        worker.flush_metrics()
         return Response(worker.metrics.exposition(), media_type=CONTENT_TYPE_LATEST)
 
     @app.get("/")
@@ -100,7 +101,7 @@ def _add_pages(app: FastAPI, worker: Worker) -> None:
 
 def _model_info(deployment: Deployment) -> ModelInfo:
     scorer = deployment.live
-    manifest, spec = scorer.model.manifest, scorer.model.spec
+    manifest, spec = scorer.loaded.manifest, scorer.spec
     return ModelInfo(
         name=spec.name,
         version=scorer.version,
@@ -109,11 +110,7 @@ def _model_info(deployment: Deployment) -> ModelInfo:
         precision=spec.export.precision,
         item_id=spec.item_id,
         features={
-            side: {
-                name: feature.model_dump(exclude_defaults=True)
-                for name, feature in getattr(spec, side).items()
-            }
-            for side in SIDES
+            side: {name: feature.written() for name, feature in getattr(spec, side).items()} for side in SIDES
         },
         crosses=[list(cross.features) for cross in manifest.layout.crosses],
         metrics=manifest.metrics,

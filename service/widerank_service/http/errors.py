@@ -6,8 +6,7 @@ import msgspec
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
-from widerank_core.errors import BadRequest
-from widerank_core.files import DamagedStore
+from widerank_core.errors import BadRequest, DamagedStore
 
 
 class ErrorDetail(TypedDict):

@@ -10,15 +10,16 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from widerank_core.errors import BadRequest, BadValue
-from widerank_core.events import LOG_FORMAT, Event, EventKind, ItemId, new_request_id
+from widerank_core.events.records import LOG_FORMAT, Event, EventKind, ItemId, new_request_id
+from widerank_core.features.feature import each
+from widerank_core.features.kinds.category import category
+from widerank_core.inference.messages import decode
 from widerank_core.limits import MAX_EVENTS
-from widerank_core.values import category, each
-from widerank_service.event_log import EventLog
 from widerank_service.http.admission import Admission
 from widerank_service.http.errors import HANDLED, Refusal, json_response
 from widerank_service.http.score import refused
-from widerank_service.scoring.messages import decode
-from widerank_service.worker import Worker
+from widerank_service.runtime.worker import Worker
+from widerank_service.telemetry.event_log import EventLog
 
 _MOST_WAITING = 256
 

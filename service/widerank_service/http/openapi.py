@@ -5,24 +5,12 @@ from typing import Any, Literal, TypedDict
 
 import msgspec
 
-from widerank_core.limits import MAX_LIST_VALUES, MAX_TEXT_CHARACTERS
-from widerank_core.spec import Feature
+from widerank_core.features.feature import Feature
+from widerank_core.inference.messages import ScoreRequest, ScoreResponse
+from widerank_core.inference.scorer import Scorer
 from widerank_service.http.errors import ErrorResponse
 from widerank_service.http.feedback import FeedbackRequest, FeedbackResponse
-from widerank_service.scoring.messages import ScoreRequest, ScoreResponse
-from widerank_service.scoring.scorer import Scorer
 
-_SCALAR = {"type": ["string", "number", "boolean", "null"], "maxLength": MAX_TEXT_CHARACTERS}
-_VALUES: dict[str, dict[str, Any]] = {
-    "category": _SCALAR,
-    "categories": {
-        "type": ["array", "string", "number", "boolean", "null"],
-        "items": _SCALAR,
-        "maxItems": MAX_LIST_VALUES,
-    },
-    "number": {"type": ["number", "string", "null"]},
-    "time": {"type": ["string", "number", "null"]},
-}
 _REFUSALS = {
     "400": "The body is not JSON, or feedback is off",
     "401": "The API key is absent or wrong",
@@ -95,12 +83,12 @@ def document(scorer: Scorer | None, has_key: bool) -> dict[str, Any]:
     score = operation("Rank candidates for one context", ScoreResponse, list(_REFUSALS), ScoreRequest)
     components["Candidate"]["properties"]["features"] = {"type": ["object", "null"]}
     if scorer:
-        spec = scorer.model.spec
+        spec = scorer.spec
         components["ScoreRequest"]["properties"]["context"] = _features(spec.context)
         components["Candidate"]["properties"]["features"] = _features(spec.item) | {
             "type": ["object", "null"]
         }
-        score["requestBody"]["content"]["application/json"]["example"] = scorer.model.manifest.example
+        score["requestBody"]["content"]["application/json"]["example"] = scorer.loaded.manifest.example
     return {
         "openapi": "3.1.0",
         "info": {"title": "Widerank", "version": version("widerank")},
@@ -126,6 +114,6 @@ def document(scorer: Scorer | None, has_key: bool) -> dict[str, Any]:
 
 def _features(features: dict[str, Feature]) -> dict[str, Any]:
     properties = {
-        name: _VALUES[feature.type] | {"description": feature.type} for name, feature in features.items()
+        name: feature.json_schema | {"description": feature.type} for name, feature in features.items()
     }
     return {"type": "object", "properties": properties, "additionalProperties": False}

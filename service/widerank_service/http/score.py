@@ -9,23 +9,23 @@ from starlette.background import BackgroundTask
 from starlette.requests import Request
 from starlette.responses import Response
 
-from widerank_core.events import LOG_FORMAT, Assignment, Impression, new_request_id, request_clock
-from widerank_service import json_logs
-from widerank_service.deployment import Deployment
+from widerank_core.events.records import LOG_FORMAT, Assignment, Impression, new_request_id, request_clock
+from widerank_core.inference.messages import SCORE_DECODER, ScoreRequest, decode
+from widerank_core.inference.ranking import Ranking, Stopwatch
+from widerank_core.inference.scorer import Scorer
 from widerank_service.http.admission import Admission
 from widerank_service.http.errors import HANDLED, Refusal, describe, error_response
-from widerank_service.scoring.messages import SCORE_DECODER, ScoreRequest, decode
-from widerank_service.scoring.ranking import Ranking, Stopwatch
-from widerank_service.scoring.scorer import Scorer
-from widerank_service.worker import Worker
+from widerank_service.runtime.deployment import Deployment
+from widerank_service.runtime.worker import Worker
+from widerank_service.telemetry import json_logs
 
 _encode = msgspec.json.Encoder().encode
 
 
 def deployed(worker: Worker) -> Deployment:
-    if deployment := worker.follower.deployment:
+    if deployment := worker.watcher.deployment:
         return deployment
-    raise Refusal(503, "not_ready", worker.follower.why_not_ready)
+    raise Refusal(503, "not_ready", worker.watcher.why_not_ready)
 
 
 @dataclass(slots=True)
@@ -58,7 +58,7 @@ class ScoreRoute:
         }
         body = _encode(content | {"shuffled": True} if answer.shuffled else content)
         watch.lap("respond")
-        self._worker.metrics.observe(answer.scorer.model, answer.ranking, watch.stages)
+        self._worker.metrics.observe(answer.scorer.loaded, answer.ranking, watch.stages)
         milliseconds = round(1000 * sum(watch.stages.values()), 3)
         headers = {"X-Request-Id": request_id, "Server-Timing": f"total;dur={milliseconds}"}
         afterwards = BackgroundTask(self._record, answer, request_id, now, milliseconds)
@@ -67,7 +67,7 @@ class ScoreRoute:
     def _answer(self, body: bytes, watch: Stopwatch) -> _Answer:
         watch.lap("queue")
         deployment = deployed(self._worker)
-        request = decode(body, SCORE_DECODER, deployment.live.model.separators)
+        request = decode(body, SCORE_DECODER, deployment.live.loaded.separators)
         watch.lap("decode")
         scorer, assignment = deployment.choose(request.context)
         ranking = scorer.rank(request, watch)

@@ -2,29 +2,26 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from datetime import datetime
 from itertools import chain, islice
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 
 from widerank_core.errors import BadValue
-from widerank_core.events import Candidate, Impression
+from widerank_core.events.records import Candidate, Impression
+from widerank_core.features.feature import Feature
+from widerank_core.features.kinds.category import Category
+from widerank_core.features.kinds.number import number
+from widerank_core.io.names import folded
+from widerank_core.io.output import as_text
 from widerank_core.progress import say
-from widerank_core.spec import Feature, Spec
-from widerank_core.times import times
-from widerank_core.values import category, list_items, number, numbers
-from widerank_training.logs.names import folded
-from widerank_training.logs.output import as_text
+from widerank_core.spec.schema import Spec
 
 TIMESTAMP = pa.timestamp("us", "UTC")
-_TYPES = {
-    "category": pa.string(),
-    "categories": pa.list_(pa.string()),
-    "number": pa.float64(),
-    "time": TIMESTAMP,
-}
+_PLAIN_TYPES = {str: pa.string(), float: pa.float64(), bool: pa.bool_(), datetime: TIMESTAMP}
 _OWN_TYPES = {
     "request_id": pa.string(),
     "served_at": TIMESTAMP,
@@ -83,9 +80,9 @@ class Columns:
         if self._add(spec.label.column, pa.string()):
             self.labels[spec.label.column] = (spec.label.negative[0], spec.label.positive[0])
         for name, feature in spec.features.items():
-            if self._add(name, _TYPES[feature.type], exact=True):
+            if self._add(name, arrow_type(feature), exact=True):
                 self.features[name] = feature
-            elif name in self.features and self.features[name].type != feature.type:
+            elif name in self.features and self.types[name] != arrow_type(feature):
                 self.types[name] = pa.string()  # Text suits either type.
         for source, column in (
             ("served_at", spec.time.column if spec.time else None),
@@ -99,7 +96,7 @@ class Columns:
             if folded(spec.group) == folded("request_id"):
                 self.own[spec.group] = "request_id"
             else:
-                self.features[spec.group] = Feature(type="category")
+                self.features[spec.group] = Category()
 
     def _add(self, name: str, kind: pa.DataType, exact: bool = False) -> bool:
         taken = name in self.types if exact else self._is_taken(name)
@@ -116,19 +113,29 @@ class Columns:
         return name
 
 
+def arrow_type(feature: Feature) -> pa.DataType:
+    items = get_args(feature.python_type)
+    return pa.list_(_PLAIN_TYPES[items[0]]) if items else _PLAIN_TYPES[feature.python_type]
+
+
 def stored(values: Sequence[Any], kind: pa.DataType, feature: Feature | None) -> pa.Array:
-    """Values as the value rules spell them, so that they score as they did when they were served."""
-    if not feature or kind != _TYPES[feature.type]:
+    """Values as the value rules spell them, so that they score as they did when they were served.
+
+    A version checks only its own features, so a value that is meant for another one can be broken.
+    """
+    if not feature or kind != arrow_type(feature):
         return pa.array(map(as_text, values), kind, size=len(values))
-    if feature.type == "category":
-        return pa.array([category(value) or None for value in values], kind)
-    if feature.type == "categories":
-        return pa.array(
-            [list(filter(None, map(category, list_items(v, feature.separator)))) for v in values], kind
-        )
-    if feature.type == "number":
-        return pa.array(numbers(values), kind, from_pandas=True)
-    return as_timestamps(times(values, feature.format))
+    try:
+        return pa.array(feature.canonical(values), kind, from_pandas=True)
+    except BadValue as error:
+        example = error
+    sound: list[Any] = [None] * len(values)
+    for place, value in enumerate(values):
+        with suppress(BadValue):
+            feature.canonical([value])
+            sound[place] = value
+    say(f"Warning: values that the serving version ignored are stored as missing, such as: {example}")
+    return stored(sound, kind, feature)
 
 
 def as_weights(values: Sequence[Any]) -> pa.Array:
@@ -140,8 +147,3 @@ def as_weights(values: Sequence[Any]) -> pa.Array:
     if broken := sum(value is not None for value in values) - int((weights >= 0).sum()):
         say(f"Warning: {broken:,} row weights are not numbers from 0 up, and are stored as 1")
     return pa.array(np.where(weights >= 0, weights, 1.0))
-
-
-def as_timestamps(seconds: Any) -> pa.Array:
-    micros = np.floor(np.asarray(seconds, np.float64) * 1e6)
-    return pa.array(np.nan_to_num(micros).astype(np.int64), TIMESTAMP, mask=np.isnan(micros))

@@ -15,10 +15,10 @@ import numpy as np
 
 from widerank_core.column import Array
 from widerank_core.errors import WiderankError
-from widerank_core.events import Arm
+from widerank_core.events.join import Join, Period, Shown
+from widerank_core.events.records import Arm
+from widerank_core.io.database import database, insert_rows
 from widerank_core.logits import POSITION_SLOTS
-from widerank_training.feedback.join import Join, Period, Shown
-from widerank_training.logs.database import database, insert_rows
 
 _Z_95 = NormalDist().inv_cdf(0.975)
 _FEWEST_CLICKING_USERS = 5

@@ -1,0 +1,1 @@
+"""The log folder: impressions, feedback, and the join of the two."""

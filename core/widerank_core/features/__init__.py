@@ -1,0 +1,1 @@
+"""Features: their kinds, their crosses, and how their values become model inputs."""

@@ -1,0 +1,95 @@
+"""From parsed columns to the model's inputs. Training and serving both encode with this."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from widerank_core.column import Array, Column, Table, row_count
+from widerank_core.features.crosses import (
+    cross_indices,
+    keys_for_crosses,
+    split_by_cross_terms,
+)
+from widerank_core.features.field import FIRST_VALUE_INDEX, Field
+from widerank_core.features.layout import Layout
+from widerank_core.features.vocabulary import Query, Vocabularies
+
+_COVERAGE_ROWS = 50_000
+
+
+@dataclass(slots=True)
+class Encoded:
+    """The model's inputs, in the layout's order."""
+
+    indices: Array  # [n, single-valued fields], into the embedding and wide tables.
+    dense: Array  # [n, dense inputs]
+    lists: list[Column]  # The indices of each list field.
+    crosses: list[Column]  # The indices of each cross's terms, into the wide table.
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def slice(self, start: int, stop: int) -> "Encoded":
+        if start == 0 and stop >= len(self):
+            return self
+        lists, crosses = ([column.slice(start, stop) for column in of] for of in (self.lists, self.crosses))
+        return Encoded(self.indices[start:stop], self.dense[start:stop], lists, crosses)
+
+
+class Encoder:
+    """Encodes a layout's fields. The look-up is a separate step, so that callers can batch several."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        queries = {field.offset: place for place, field in enumerate(layout.vocabularies)}
+        self._fields = [(field, queries.get(field.offset)) for field in layout.fields]
+        self._crossed = layout.joined_by(layout.crosses)
+        self._offsets = np.array([field.offset for field in layout.singles], np.int64)
+        self._main_singles = [place for place, field in enumerate(layout.singles) if field.is_main]
+        # The order of `coverage`'s columns.
+        self.features = [field.feature for field in layout.singles + layout.lists if field.is_main]
+
+    def queries(self, table: Table) -> list[Query]:
+        return [(field.table, table[field.feature].values) for field in self.layout.vocabularies]
+
+    def encode(self, table: Table, count: int, looked_up: Sequence[Array]) -> Encoded:
+        """`looked_up` holds the vocabularies' answer to each of `queries(table)`."""
+        singles, dense, lists = [], [], []
+        for field, query in self._fields:
+            column = table[field.feature]
+            indices = field.indices(column.values) if query is None else looked_up[query]
+            if field.is_list:
+                lists.append(column.with_values(indices + field.offset))
+            else:
+                singles.append(indices)
+            if field.dense_width:
+                dense.append(field.dense(column.values, indices))
+        keys = keys_for_crosses(self._crossed, table)
+        return Encoded(
+            indices=np.add(
+                np.array(singles, np.int64).reshape(len(singles), count).T, self._offsets, order="C"
+            ),
+            dense=np.concatenate(dense, axis=1) if dense else np.empty((count, 0), np.float32),
+            lists=lists,
+            crosses=[cross_indices(cross, keys) for cross in self.layout.crosses],
+        )
+
+    def __call__(self, table: Table, vocabularies: Vocabularies) -> Encoded:
+        return self.encode(table, row_count(table), vocabularies.lookup(self.queries(table)))
+
+    def coverage(self, encoded: Encoded) -> Array:
+        """[n, features]: MISSING_INDEX, OOV_INDEX (for a list, if any value is) or FIRST_VALUE_INDEX."""
+        columns = [(encoded.indices - self._offsets)[:, self._main_singles]]
+        for field, column in zip(self.layout.lists, encoded.lists, strict=True):
+            columns.append(np.minimum.reduceat(column.values, column.starts)[:, None] - field.offset)
+        lowest: Array = np.minimum(np.concatenate(columns, axis=1), FIRST_VALUE_INDEX)
+        return lowest.astype(np.uint8)
+
+
+def coverage_by_feature(fields: Sequence[Field], vocabularies: Vocabularies, rows: Table) -> dict[str, Array]:
+    """`Encoder.coverage` of any number of rows."""
+    encoder = Encoder(Layout.arrange(list(fields), []))
+    pieces = split_by_cross_terms(rows, [], _COVERAGE_ROWS)
+    states = np.concatenate([encoder.coverage(encoder(piece, vocabularies)) for piece in pieces])
+    return dict(zip(encoder.features, states.T, strict=True))

@@ -1,0 +1,103 @@
+"""`categories`: a list of ids or codes. The deep part averages their embeddings; the wide part sums them."""
+
+from collections.abc import Callable, Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from widerank_core.column import Array, Column
+from widerank_core.errors import BadValue
+from widerank_core.features.feature import Cells, each
+from widerank_core.features.field import Spellings
+from widerank_core.features.kinds.category import Category, category, category_keys, most_common
+from widerank_core.features.printed_lists import printed_items
+from widerank_core.hashing import MISSING_KEY
+from widerank_core.limits import MAX_LIST_VALUES
+from widerank_core.sections import Name
+
+_EXAMPLE_VALUES = 3
+
+
+class Categories(Category):
+    """Missing items are left out of a list, and an empty list holds just the missing key."""
+
+    type: str = "categories"
+    separator: Name = "|"
+
+    json_schema = {
+        "type": ["array", "string", "number", "boolean", "null"],
+        "items": Category.json_schema,
+        "maxItems": MAX_LIST_VALUES,
+        "examples": [["a7", 42], ["b"]],
+    }
+    python_type = list[str]
+    parsing_keys = ("separator",)
+    is_id = False
+
+    def parse(self, values: Sequence[Any]) -> Column:
+        is_plain = set(map(type, values)) == {list} and max(map(len, values)) <= MAX_LIST_VALUES
+        lists = values if is_plain else each(self.items, values)
+        lengths = np.fromiter(map(len, lists), np.int64, len(lists))
+        return _as_lists(lambda: category_keys(list(chain.from_iterable(lists))), lengths)
+
+    def parse_cells(self, cells: Cells) -> Column:
+        if not (flattened := cells.flattened()):
+            return cells.apply(self.parse)
+        items, lengths = flattened
+        if lengths.max(initial=0) > MAX_LIST_VALUES:
+            raise _too_long(int(lengths.argmax()))
+        return _as_lists(lambda: Category().parse_cells(items).values, lengths)
+
+    def items(self, value: object) -> Sequence[Any]:
+        """The raw items of one value: a real list, separated text, or a printed list."""
+        items: Sequence[Any]
+        if isinstance(value, list | tuple):
+            items = value
+        elif isinstance(value, np.ndarray):
+            items = list(value)
+        elif not isinstance(value, str):
+            items = (value,)
+        elif "[" in value and (printed := printed_items(value, self.separator)) is not None:
+            items = printed
+        else:
+            items = value.split(self.separator, MAX_LIST_VALUES)
+        if len(items) > MAX_LIST_VALUES:
+            raise _too_long(0)
+        return items
+
+    def canonical(self, values: Sequence[Any]) -> Sequence[Any]:
+        return each(lambda value: list(filter(None, map(category, self.items(value)))), values)
+
+    def spell(self, column: Column, spellings: Spellings) -> Any:
+        return [spellings[key] for key in column.values.tolist() if key in spellings] or None
+
+    def typical(self, column: Column, spellings: Spellings, rank: int) -> Any:
+        keys = np.roll(np.array(most_common(column, spellings), np.uint64), -rank)
+        return self.spell(Column(keys[: min(int(np.median(column.lengths)), _EXAMPLE_VALUES)]), spellings)
+
+    def spellings(self, values: Sequence[Any]) -> Spellings:
+        return super().spellings([item for value in values for item in self.items(value)])
+
+    @property
+    def separators(self) -> tuple[str, ...]:
+        return (self.separator,)
+
+
+def _as_lists(item_keys: Callable[[], Array], lengths: Array) -> Column:
+    """From all the lists' items end to end. A bad item is reported at its list's index."""
+    try:
+        keys = Column.of_lists(item_keys(), lengths)
+    except BadValue as error:
+        error.index = int(lengths.cumsum().searchsorted(error.index, side="right"))
+        raise
+    kept = keys.values != MISSING_KEY
+    if kept.all() and lengths.all():
+        return keys
+    lengths = np.bincount(keys.owners[kept], minlength=len(keys))
+    values = np.insert(keys.values[kept], lengths.cumsum()[lengths == 0], MISSING_KEY)
+    return Column.of_lists(values, np.maximum(lengths, 1))
+
+
+def _too_long(index: int) -> BadValue:
+    return BadValue(f"the list is longer than the limit of {MAX_LIST_VALUES:,} values", index)

@@ -1,0 +1,182 @@
+"""`time`: a moment. It is parsed to epoch seconds, and gives its hour and its weekday in UTC."""
+
+import math
+import re
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import UTC, date, datetime, time
+from typing import Annotated, Any
+
+import numpy as np
+from dateutil import parser
+from pydantic import AfterValidator
+
+from widerank_core.column import Array, Column
+from widerank_core.errors import BadValue, shown
+from widerank_core.features.feature import Feature, Observed, each
+from widerank_core.features.field import FIRST_VALUE_INDEX, MISSING_INDEX, Field, Spellings
+from widerank_core.features.kinds.category import category
+from widerank_core.features.kinds.number import MISSING_WORDS, NUMBER, Number, numbers
+from widerank_core.sections import Name, Section, SpecProblem
+
+_EARLIEST_EPOCH = datetime(1980, 1, 1, tzinfo=UTC).timestamp()
+_LATEST_EPOCH = datetime(2100, 1, 1, tzinfo=UTC).timestamp()
+_FIRST_SECOND = datetime(1, 1, 1, tzinfo=UTC).timestamp()
+_LAST_SECOND = datetime(9999, 12, 31, 23, 59, 59, tzinfo=UTC).timestamp()
+_YEAR = re.compile(r"(?<![0-9])[0-9]{4}(?![0-9])")
+_LONGEST_TIME = 80
+_THURSDAY = 3  # The weekday of 1 January 1970, counted from Monday.
+
+
+def _check_time_format(time_format: str) -> str:
+    try:
+        datetime.strptime(datetime(2020, 10, 10, tzinfo=UTC).strftime(time_format), time_format)
+    except (ValueError, re.error):
+        time_format = ""
+    if "%" not in time_format:
+        raise SpecProblem('must be a strptime format, such as "%Y-%m-%d %H:%M"')
+    return time_format
+
+
+TimeFormat = Annotated[str, AfterValidator(_check_time_format)]
+
+
+class HourField(Field):
+    kind: str = "hour"
+
+    def indices(self, values: Array) -> Array:
+        return _as_indices(values // 3600 % 24)
+
+    def describe(self, value: Array, spellings: Spellings) -> str | None:
+        hour = int(self.indices(value)[0]) - FIRST_VALUE_INDEX
+        return f"is from {hour}:00 to {hour}:59 UTC"
+
+
+class WeekdayField(Field):
+    kind: str = "weekday"
+    is_main = False
+
+    def indices(self, values: Array) -> Array:
+        return _as_indices((values // 86400 + _THURSDAY) % 7)
+
+
+def _as_indices(parts: Array) -> Array:
+    return np.where(np.isnan(parts), MISSING_INDEX, parts + FIRST_VALUE_INDEX).astype(np.int64)
+
+
+class Time(Feature):
+    type: str = "time"
+    format: TimeFormat | None = None
+
+    json_schema = {"type": ["string", "number", "null"], "examples": ["2025-03-01T18:30:00Z", 1740900000]}
+    field_types = (HourField, WeekdayField)
+    python_type = datetime
+    parsing_keys = ("format",)
+
+    def parse(self, values: Sequence[Any]) -> Column:
+        return Column(times(values, self.format))
+
+    def fields(self, observed: Observed) -> list[Field]:
+        return [observed.field(HourField, 24), observed.field(WeekdayField, 7)]
+
+    def canonical(self, values: Sequence[Any]) -> Array:
+        return np.floor(times(values, self.format) * 1e6).astype("datetime64[us]")
+
+    def bins(self, column: Column, most: int) -> Array:
+        return Number().bins(column, most)
+
+    def spell(self, column: Column, spellings: Spellings) -> Any:
+        seconds = super().spell(column, spellings)
+        return None if seconds is None else datetime.fromtimestamp(seconds, UTC).isoformat()
+
+
+class TimeColumn(Section):
+    """The spec's `time`: the column that orders the log. It may be a feature as well."""
+
+    shorthand = "column"
+    column: Name
+    format: TimeFormat | None = None
+
+    def sharing_format(self, twin: Feature) -> tuple["TimeColumn", Feature]:
+        """This column and the feature of the same name, each with the other's format if it has none."""
+        if not isinstance(twin, Time):
+            return self, twin
+        shared = {"format": self.format or twin.format}
+        return self.model_copy(update=shared), twin if twin.format else twin.model_copy(update=shared)
+
+
+def epoch_seconds(value: object, time_format: str | None = None) -> float:
+    """Seconds since 1970 in UTC, or NaN for missing. A time without a zone is in UTC."""
+    if isinstance(value, date):
+        return _seconds(value if isinstance(value, datetime) else datetime.combine(value, time()))
+    text = category(value)
+    if text.lower() in MISSING_WORDS:
+        return math.nan
+    if time_format:
+        try:
+            return _seconds(datetime.strptime(text, time_format))
+        except (ValueError, OverflowError):
+            # Digits as long as the format's are a broken time of that format, not an epoch.
+            if text.isdigit() and len(text) == len(datetime(2020, 10, 10).strftime(time_format)):
+                raise BadValue(f"{shown(value)} does not fit the time format {shown(time_format)}") from None
+    if NUMBER.fullmatch(text):
+        return _plausible_epoch(text)
+    try:
+        return _seconds(datetime.fromisoformat(text))
+    except (ValueError, OverflowError):
+        if time_format:
+            raise BadValue(f"{shown(value)} does not fit the time format {shown(time_format)}") from None
+    return _spelled_date(text)
+
+
+def times(values: Sequence[Any], time_format: str | None) -> Array:
+    if len(values) > 4 and not time_format:
+        with suppress(BadValue):  # Not all numbers: the rule below reads each value.
+            seconds = numbers(values)
+            seconds[seconds >= _LATEST_EPOCH] /= 1000
+            if not ((seconds < _EARLIEST_EPOCH) | (seconds >= _LATEST_EPOCH)).any():
+                return seconds
+    return np.array(each(lambda value: epoch_seconds(value, time_format), values), np.float64)
+
+
+def _seconds(moment: datetime) -> float:
+    """Stand-ins for "never", such as the last instant of 9999, stay within the calendar in UTC."""
+    seconds = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+    return min(max(seconds, _FIRST_SECOND), _LAST_SECOND)
+
+
+def _plausible_epoch(text: str) -> float:
+    for seconds in (float(text), float(text) / 1000):
+        if _EARLIEST_EPOCH <= seconds < _LATEST_EPOCH:
+            return seconds
+    raise BadValue(
+        f"{shown(text)} is not a plausible time in epoch seconds or milliseconds; "
+        'if it spells a date, give its `format` in the spec, such as "%y%m%d%H"'
+    )
+
+
+def _spelled_date(text: str) -> float:
+    """A date such as `31.01.2024` or `Jan 31, 2024 5:00 PM`, if it has only one reading."""
+    unreadable = BadValue(
+        f"{shown(text)} is not a time; use ISO 8601 or epoch seconds, or give its `format` in the spec"
+    )
+    year = _YEAR.search(text)
+    # dateutil reads GMT+2 as two hours west, which is not what people mean by it.
+    if not year or len(text) > _LONGEST_TIME or re.search(r"[A-Z]{3}[+-]", text):
+        raise unreadable
+    try:
+        with warnings.catch_warnings(action="error"):  # An unknown zone is only a warning.
+            # Two defaults expose a missing day or month.
+            month_first, again = (parser.parse(text, default=datetime(2000, n, n)) for n in (1, 3))
+            day_first = parser.parse(text, dayfirst=year.start() > 0)
+        if month_first != again:
+            raise unreadable
+        if month_first == day_first:
+            return _seconds(month_first)
+    except (ValueError, ArithmeticError, Warning):
+        raise unreadable from None
+    raise BadValue(
+        f"{shown(text)} could have the day or the month first; "
+        'give its `format` in the spec, such as "%d/%m/%Y" or "%m/%d/%Y"'
+    )

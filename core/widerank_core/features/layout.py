@@ -1,0 +1,107 @@
+"""Where each feature's values sit in the model's tables. Training fixes it; serving reads it."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from widerank_core.features.field import Field
+from widerank_core.features.kinds import AnyField
+from widerank_core.records import Record
+
+CrossSide = Literal["context", "item", "pair"]
+
+
+class CrossField(Record):
+    """The hash buckets of one cross in the wide table."""
+
+    features: tuple[str, ...]
+    side: CrossSide
+    size: int
+    offset: int = 0
+
+    @property
+    def name(self) -> str:
+        return " x ".join(self.features)
+
+
+class DeepInput(NamedTuple):
+    field: Field
+    dimension: int
+    is_dense: bool = False
+
+
+class Layout(Record):
+    """A field has the same indices in the embedding table and in the wide table, where the crosses follow."""
+
+    fields: tuple[AnyField, ...]
+    crosses: tuple[CrossField, ...] = ()
+
+    @classmethod
+    def arrange(cls, fields: list[Field], crosses: list[CrossField]) -> "Layout":
+        """Lay fields and crosses end to end, embedded fields first."""
+        fields = sorted(fields, key=lambda field: not field.embedded)
+        offsets = np.cumsum([0] + [part.size for part in fields] + [part.size for part in crosses]).tolist()
+        return cls(
+            fields=tuple(f.model_copy(update={"offset": at}) for f, at in zip(fields, offsets, strict=False)),
+            crosses=tuple(
+                cross.model_copy(update={"offset": at})
+                for cross, at in zip(crosses, offsets[len(fields) :], strict=False)
+            ),
+        )
+
+    def of_side(self, side: CrossSide) -> "Layout":
+        """The part that depends on the context alone, on the item alone, or on the pair."""
+        return Layout(
+            fields=tuple(field for field in self.fields if field.side == side),
+            crosses=tuple(cross for cross in self.crosses if cross.side == side),
+        )
+
+    def joined_by(self, crosses: Sequence[CrossField]) -> list[Field]:
+        names = {name for cross in crosses for name in cross.features}
+        return [field for field in self.fields if field.is_main and field.feature in names]
+
+    @cached_property
+    def singles(self) -> list[Field]:
+        return [field for field in self.fields if not field.is_list]
+
+    @cached_property
+    def embedded_singles(self) -> list[Field]:
+        return [field for field in self.singles if field.embedded]
+
+    @cached_property
+    def lists(self) -> list[Field]:
+        return [field for field in self.fields if field.is_list]
+
+    @cached_property
+    def dense(self) -> list[Field]:
+        """The field behind each number that the deep part gets directly."""
+        return [field for field in self.fields for _ in range(field.dense_width)]
+
+    @cached_property
+    def vocabularies(self) -> list[Field]:
+        return [field for field in self.fields if field.table]
+
+    @property
+    def crossed(self) -> list[tuple[str, ...]]:
+        """The features of each cross."""
+        return [cross.features for cross in self.crosses]
+
+    @property
+    def embedding_rows(self) -> int:
+        return sum(field.size for field in self.fields)
+
+    @property
+    def wide_rows(self) -> int:
+        return self.embedding_rows + sum(cross.size for cross in self.crosses)
+
+    @property
+    def wide_parts(self) -> list[str]:
+        """The feature or cross behind each wide term, in the order in which the graphs give them."""
+        return [field.feature for field in self.singles + self.lists] + [cross.name for cross in self.crosses]
+
+    def deep_inputs(self, embedding_dim: int) -> list[DeepInput]:
+        """The inputs of the first layer, in order: embeddings, and then dense numbers."""
+        embedded = [DeepInput(f, d) for f in self.embedded_singles + self.lists for d in range(embedding_dim)]
+        return embedded + [DeepInput(f, d, is_dense=True) for f in self.fields for d in range(f.dense_width)]

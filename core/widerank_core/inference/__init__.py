@@ -1,0 +1,1 @@
+"""Scoring with an exported version. Nothing here knows of HTTP."""

@@ -1,0 +1,87 @@
+"""A scored request, and its entries as callers see them."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import msgspec
+
+from widerank_core.column import Array
+from widerank_core.events.records import ItemId
+from widerank_core.features.layout import CrossSide, Layout
+from widerank_core.inference.messages import Explanation
+from widerank_core.inference.request_parser import Candidates
+from widerank_core.sections import Side
+
+_SIDES: tuple[CrossSide, ...] = ("context", "item", "pair")
+
+
+class Stopwatch:
+    """Seconds spent in each stage of a request."""
+
+    def __init__(self) -> None:
+        self.started = self._last = time.perf_counter()
+        self.stages: dict[str, float] = {}
+
+    def lap(self, stage: str) -> None:
+        now = time.perf_counter()
+        self.stages[stage], self._last = self.stages.get(stage, 0.0) + now - self._last, now
+
+
+class Entry(msgspec.Struct, omit_defaults=True, gc=False):
+    """A ScoredItem that is quick to make and to encode."""
+
+    id: ItemId
+    score: float
+    explanation: Explanation | None = None
+
+
+@dataclass(slots=True)
+class Ranking:
+    ids: Sequence[ItemId]  # In the request's order, like `scores`.
+    scores: Array
+    order: Array  # The indices of the candidates to return, best first.
+    unknown_items: list[ItemId] = field(default_factory=list)
+    explanations: dict[int, Explanation] | None = None
+    coverage: dict[Side, Array] = field(default_factory=dict)
+    cached_items: int = 0
+
+    @classmethod
+    def of(cls, candidates: Candidates, scores: Array, top_k: int | None, is_unknown: Array) -> "Ranking":
+        order = _best_first(scores if candidates.bids is None else scores * candidates.bids, top_k)
+        return cls(candidates.ids, scores, order, candidates.distinct_ids(is_unknown))
+
+    def entries(self) -> list[Entry]:
+        order = self.order.tolist()
+        ids, scores = map(self.ids.__getitem__, order), self.scores[self.order].tolist()
+        if self.explanations:
+            return list(map(Entry, ids, scores, map(self.explanations.get, order)))
+        return list(map(Entry, ids, scores))
+
+
+def explain(
+    layout: Layout, bias: float, wide: Sequence[Array], deep: Array, rows: Array
+) -> dict[int, Explanation]:
+    """`wide` holds the wide outputs of the context graph, the item graph and the pair graph."""
+    names = [layout.of_side(side).wide_parts for side in _SIDES]
+    explanations = {}
+    for row in rows.tolist():
+        parts: dict[str, float] = {}
+        for of_side, terms in zip(names, (wide[0][0], wide[1][row], wide[2][row]), strict=True):
+            # A side without features has one term, a zero, and a deep model has none.
+            for name, term in zip(of_side, terms.tolist(), strict=False):
+                parts[name] = parts.get(name, 0.0) + term
+        explanations[row] = Explanation(bias=bias, deep=float(deep[row]), wide=parts)
+    return explanations
+
+
+def _best_first(values: Array, top_k: int | None) -> Array:
+    """Ties keep the request's order."""
+    order = (-values).argsort()
+    ranked = values[order]
+    ties = ranked[1:] == ranked[:-1]
+    if ties.any():  # Far quicker than a stable sort from the start.
+        order[1:] += (~ties).cumsum() * len(values)
+        order.sort()
+        order %= len(values)
+    return order[: top_k if top_k is None else min(top_k, len(order))]

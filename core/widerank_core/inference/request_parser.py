@@ -1,0 +1,147 @@
+"""From a request's raw values to parsed columns, with errors that name the JSON field."""
+
+import math
+import secrets
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import repeat
+from operator import attrgetter
+from typing import Any, cast
+
+import msgspec
+import numpy as np
+import xxhash
+
+from widerank_core.column import Array, Table
+from widerank_core.errors import BadRequest, BadValue, shown, suggestion
+from widerank_core.events.records import Candidate, ItemId
+from widerank_core.features.kinds.category import category_keys
+from widerank_core.inference.messages import ScoreRequest, check_nesting, decode
+from widerank_core.limits import MAX_EXPLAINED
+from widerank_core.sections import Side
+from widerank_core.sources.resolver import Supplied, by_name
+from widerank_core.spec.schema import Spec
+
+Declared = Mapping[Side, Collection[str]]
+
+_FEATURES = msgspec.json.Decoder(list[dict[str, Any] | None])
+_SEED = secrets.randbits(64)  # So that no caller can make two candidates share a tag.
+_NOTHING_SENT = np.uint64(xxhash.xxh3_64_intdigest(b"null", _SEED))
+
+
+@dataclass(slots=True)
+class Candidates:
+    ids: Sequence[ItemId]
+    keys: Array
+    tags: Array  # The item cache's key: a hash of the id and the inline features. For a bare id, its key.
+    bids: Array | None = None
+    features: Sequence[msgspec.Raw] = ()
+
+    def distinct_ids(self, chosen: Array) -> list[ItemId]:
+        (rows,) = chosen.nonzero()
+        firsts: dict[int, ItemId] = {}
+        for key, row in zip(self.keys[rows].tolist(), rows.tolist(), strict=True):
+            firsts.setdefault(key, self.ids[row])
+        return list(firsts.values())
+
+
+class RequestParser:
+    def __init__(self, spec: Spec) -> None:
+        self._spec = spec
+        self._parsed_alike: dict[str, list[str]] = {}  # Context features that one call can parse together.
+        for name, feature in spec.context.items():
+            self._parsed_alike.setdefault(feature.reading, []).append(name)
+
+    def parse(self, request: ScoreRequest, declared: Declared) -> tuple[Table, Candidates]:
+        """All but the inline features, which are only parsed for the candidates that are not cached."""
+        context, candidates = self._context(request.context, declared), self._candidates(request.candidates)
+        if request.extra:
+            check_nesting("extra", [request.extra])
+        if request.explain and min(len(candidates.ids), request.top_k or math.inf) > MAX_EXPLAINED:
+            raise BadRequest(
+                "explain", f"the limit is {MAX_EXPLAINED:,} explained entries; set top_k", "limit"
+            )
+        return context, candidates
+
+    def _context(self, values: dict[str, Any], declared: Declared) -> Table:
+        for name in values.keys() - self._spec.context.keys():
+            self._check_ignorable(name, "context", f"context.{name[:100]}", declared)
+            check_nesting(f"context.{name}", [values[name]])
+        table: Table = {}
+        for names in self._parsed_alike.values():
+            try:
+                column = self._spec.context[names[0]].parse(list(map(values.get, names)))
+            except BadValue as error:
+                raise BadRequest(f"context.{names[error.index]}", str(error)) from None
+            table.update(zip(names, column.split_rows(), strict=True))
+        return table
+
+    def _candidates(self, entries: list[ItemId | Candidate]) -> Candidates:
+        types = set(map(type, entries))
+        if Candidate not in types:
+            keys = _id_keys(entries, "")
+            return Candidates(cast(list[ItemId], entries), keys, keys)
+        if len(types) > 1:
+            entries = [entry if isinstance(entry, Candidate) else Candidate(entry) for entry in entries]
+        ids, features, bids, extras = (
+            list(map(attrgetter(name), entries)) for name in Candidate.__struct_fields__
+        )
+        if any(extras):
+            check_nesting("candidates.extra", extras)
+        keys = _id_keys(ids, ".id")
+        contents = np.fromiter(map(xxhash.xxh3_64_intdigest, features, repeat(_SEED)), np.uint64, len(ids))
+        return Candidates(ids, keys, keys ^ contents ^ _NOTHING_SENT, _bids(bids), features)
+
+    def inline(self, candidates: Candidates, chosen: Array, declared: Declared) -> dict[str, Supplied]:
+        """What the chosen candidates sent. Rows count within them."""
+        if not candidates.features:
+            return {}
+        sent = {}
+        for name, (values, rows) in by_name(_decoded(candidates.features, chosen.tolist())).items():
+            senders = chosen if rows is None else chosen[rows]
+            if name not in self._spec.item:
+                where = f"candidates[{senders[0]}].features.{name[:100]}"
+                self._check_ignorable(name, "item", where, declared)
+                check_nesting(where, values)
+                continue
+            try:
+                sent[name] = Supplied(self._spec.item[name].parse(values), rows)
+            except BadValue as error:
+                raise BadRequest(f"candidates[{senders[error.index]}].features.{name}", str(error)) from None
+        return sent
+
+    def _check_ignorable(self, name: str, side: Side, where: str, declared: Declared) -> None:
+        """Only a feature that another version declares on this side may be ignored."""
+        if name in declared[side]:
+            return
+        if name in self._spec.features or any(name in names for names in declared.values()):
+            home = "a candidate's `features`" if side == "context" else "`context`"
+            raise BadRequest(where, f"{shown(name)} belongs in {home}", "wrong_side")
+        hint = suggestion(name, self._spec.features)
+        raise BadRequest(where, f"{shown(name)} is not a feature of this model.{hint}", "unknown_feature")
+
+
+def _decoded(features: Sequence[Any], chosen: list[int]) -> list[Any]:
+    try:
+        return decode(b"[%b]" % b",".join(map(features.__getitem__, chosen)), _FEATURES)
+    except BadRequest:
+        for row in chosen:  # One by one, to name the candidate.
+            try:
+                decode(b"[%b]" % features[row], _FEATURES)
+            except BadRequest as error:
+                raise BadRequest(f"candidates[{row}].features", error.reason, error.code) from None
+        raise
+
+
+def _id_keys(ids: Sequence[Any], suffix: str) -> Array:
+    try:
+        return category_keys(ids)
+    except BadValue as error:
+        raise BadRequest(f"candidates[{error.index}]{suffix}", str(error)) from None
+
+
+def _bids(bids: list[float | None]) -> Array | None:
+    without = bids.count(None)
+    if 0 < without < len(bids):
+        raise BadRequest(f"candidates[{bids.index(None)}].bid", "give every candidate a bid, or none of them")
+    return None if without else np.array(bids)

@@ -1,0 +1,1 @@
+"""Reading and writing files of rows. A serving worker imports none of this."""

@@ -1,0 +1,84 @@
+"""A text file's characters, and a way to hand them to DuckDB once they are tidied."""
+
+import io
+import os
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TextIO
+
+import pyarrow as pa
+
+from widerank_core.errors import WiderankError
+from widerank_core.io.paths import compression_of
+
+LONGEST_LINE = 2**21
+
+
+def _open(path: Path, encoding: str, errors: str) -> TextIO:
+    stream = pa.input_stream(str(path), compression=compression_of(path), buffer_size=2**20)
+    return io.TextIOWrapper(stream, "utf-8-sig" if encoding == "utf-8" else encoding, errors)
+
+
+@contextmanager
+def opened(path: Path, encoding: str) -> Iterator[TextIO]:
+    """Decompressed and decoded, with every line ending in a newline character."""
+    try:
+        with _open(path, encoding, "strict") as text:
+            yield text
+    except UnicodeError:
+        raise WiderankError(
+            f"{path} line {_first_undecodable_line(path, encoding)}: the text is not {encoding}; "
+            "set data.encoding, such as cp1252 or utf-16"
+        ) from None
+    except OSError as error:
+        if error.errno or not compression_of(path):
+            raise WiderankError(f"cannot read {path}: {os.strerror(error.errno or 5)}") from None
+        raise WiderankError(
+            f"{path} line {_readable_lines(path) + 1}: the {compression_of(path)} data is cut off or damaged "
+            "near here; copy the file again"
+        ) from None
+
+
+def _first_undecodable_line(path: Path, encoding: str) -> int:
+    with suppress(UnicodeError, OSError), _open(path, encoding, "replace") as text:
+        return next((number for number, line in enumerate(text, 1) if "\ufffd" in line), 1)
+    return 1
+
+
+def _readable_lines(path: Path) -> int:
+    lines = 0
+    with suppress(OSError), pa.input_stream(str(path), compression=compression_of(path)) as stream:
+        while block := stream.read(4096):
+            lines += block.count(b"\n")
+    return lines
+
+
+def lines_of(text: TextIO) -> Iterator[str]:
+    return iter(lambda: text.readline(LONGEST_LINE), "")
+
+
+@contextmanager
+def piped(blocks: Iterable[str]) -> Iterator[str]:
+    """A path from which the blocks can be read once. A failure to make them is raised at the end."""
+    source, sink = os.pipe()
+    failures: list[Exception] = []
+
+    def write() -> None:
+        try:
+            with suppress(BrokenPipeError), os.fdopen(sink, "wb") as pipe:
+                for block in blocks:
+                    pipe.write(block.encode())
+        except Exception as error:
+            failures.append(error)
+
+    writer = threading.Thread(target=write, daemon=True)
+    writer.start()
+    try:
+        yield f"/dev/fd/{source}"
+    finally:
+        os.close(source)
+        writer.join(timeout=5)
+        if failures:  # It is the cause of whatever the reader made of the cut-off text.
+            raise failures[0] from None

@@ -1,0 +1,46 @@
+"""What every part of a spec is built from, a feature's own keys included."""
+
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from widerank_core.errors import suggestion
+
+Side = Literal["context", "item"]
+SIDES: tuple[Side, Side] = ("context", "item")
+
+
+class SpecProblem(ValueError):
+    """A broken rule, with the keys that lead to it from the section that found it."""
+
+    def __init__(self, reason: str, *keys: str | int, unknown: object = None) -> None:
+        super().__init__(reason)
+        self.keys, self.unknown = keys, unknown  # The latter is a name that a newer release might know.
+
+
+def as_list(value: object) -> object:
+    return value if isinstance(value, list | tuple | dict) else [value]
+
+
+Name = Annotated[str, Field(min_length=1)]
+Names = Annotated[tuple[Name, ...], BeforeValidator(as_list)]
+Buckets = Annotated[int, Field(ge=1, le=2**30)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    # The key that a bare value stands for, as in `age: number`.
+    shorthand: ClassVar[str | None] = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return {cls.shorthand: data} if cls.shorthand and not isinstance(data, cls) else data
+        for key in data:
+            if key not in cls.model_fields:
+                hint = (
+                    suggestion(str(key), cls.model_fields) or f" Known keys: {', '.join(cls.model_fields)}."
+                )
+                raise SpecProblem(f"unknown key.{hint}", key, unknown=key)
+        return {key: value for key, value in data.items() if value is not None}

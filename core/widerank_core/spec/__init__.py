@@ -1,0 +1,1 @@
+"""The spec: its schema, its YAML form, and overrides."""

@@ -1,0 +1,39 @@
+"""Overrides for a model that is already trained."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from widerank_core.errors import WiderankError
+from widerank_core.spec.loading import apply_override, spec_from_mapping
+from widerank_core.spec.schema import Spec
+
+
+def with_reading_overrides(spec: Spec, overrides: Sequence[str]) -> Spec:
+    """A trained model's spec, with overrides that say how other files are written."""
+    if not overrides:
+        return spec
+    document = spec.model_dump(mode="json")
+    if spec.time:
+        _unset_shared_time_format(document, spec, spec.time.column, overrides)
+    changed = spec_from_mapping(document, overrides)
+    if _trained_parts(changed) != _trained_parts(spec):
+        raise WiderankError(
+            "--set cannot change a trained model, only how files are read: data, label, group, weight, "
+            "position, and a feature's format or separator"
+        )
+    return changed
+
+
+def _trained_parts(spec: Spec) -> object:
+    features = {name: f.model_dump(exclude=set(f.parsing_keys)) for name, f in spec.features.items()}
+    return features, spec.item_id, spec.crosses, spec.model, spec.training, spec.export
+
+
+def _unset_shared_time_format(
+    document: dict[str, Any], spec: Spec, name: str, overrides: Sequence[str]
+) -> None:
+    """A stored spec has the format under `time` and under its feature. A new one for either is for both."""
+    side = spec.side_of(name)
+    if {("time", "format"), (side, name, "format")} & {apply_override(text, {}) for text in overrides}:
+        document["time"]["format"] = None
+        document[side].get(name, {}).pop("format", None)

@@ -1,0 +1,187 @@
+"""The spec: what a log holds and which model to train on it. docs/spec.md describes every key."""
+
+import codecs
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from widerank_core.errors import shown, suggestion
+from widerank_core.features.feature import Feature
+from widerank_core.features.kinds import AnyFeature, as_feature
+from widerank_core.features.kinds.category import CategoryList
+from widerank_core.features.kinds.time import TimeColumn
+from widerank_core.sections import SIDES, Buckets, Name, Names, Section, Side, SpecProblem
+
+
+def _check_encoding(name: str) -> str:
+    try:
+        "".encode(name)
+        return codecs.lookup(name).name
+    except LookupError:
+        raise SpecProblem(f"{shown(name)} is no known encoding; try utf-8, utf-16 or cp1252") from None
+
+
+Rate = Annotated[float, Field(gt=0)]
+Penalty = Annotated[float, Field(ge=0)]
+
+
+class Data(Section):
+    train: Names = ()
+    validation: Names = ()
+    columns: Names = ()
+    delimiter: Annotated[str, Field(min_length=1, max_length=1, pattern=r"^[\t -!#-~]$")] | None = None
+    encoding: Annotated[str, AfterValidator(_check_encoding)] = "utf-8"
+    skip_rows: int = Field(0, ge=0)
+    decimal: Literal[".", ","] = "."
+
+
+class Label(Section):
+    shorthand = "column"
+    column: Name
+    positive: CategoryList = ("1", "true", "yes")
+    negative: CategoryList = ("0", "false", "no")
+
+    @model_validator(mode="after")
+    def _two_classes(self) -> Self:
+        if len(self.model_fields_set & {"positive", "negative"}) == 1 or not (
+            self.positive and self.negative
+        ):
+            raise SpecProblem("list both `positive` and `negative`, so that a stray label is noticed")
+        if both := {text.casefold() for text in self.positive} & {text.casefold() for text in self.negative}:
+            raise SpecProblem(f"{shown(min(both))} is both positive and negative")
+        return self
+
+
+class Cross(Section):
+    shorthand = "features"
+    features: Names
+    hash_buckets: Buckets | None = None
+
+    @model_validator(mode="after")
+    def _several_features(self) -> Self:
+        if len(self.features) < 2 or len(set(self.features)) < len(self.features):
+            raise SpecProblem("a cross is a list of two or more different features, such as [age, genre]")
+        return self
+
+
+class Architecture(Section):
+    kind: Literal["wide_and_deep", "wide", "deep"] = "wide_and_deep"
+    embedding_dim: int = Field(16, ge=1, le=1024)
+    hidden: tuple[Annotated[int, Field(ge=1, le=16384)], ...] = Field((256, 128, 64), min_length=1)
+
+    @property
+    def has_wide(self) -> bool:
+        return self.kind != "deep"
+
+    @property
+    def has_deep(self) -> bool:
+        return self.kind != "wide"
+
+
+class Ftrl(Section):
+    learning_rate: Rate | None = None
+    l1: Penalty | None = None
+    l2: Penalty | None = None
+
+
+class Adagrad(Section):
+    learning_rate: Rate | None = None
+    embedding_learning_rate: Rate | None = None
+
+
+class Training(Section):
+    """A hyperparameter left at None is chosen from the data."""
+
+    seed: int = Field(0, ge=0, lt=2**31)
+    recipe: Literal["adaptive", "paper"] = "adaptive"
+    epochs: int = Field(30, ge=1)
+    batch_size: int | None = Field(None, ge=1)
+    min_count: int = Field(2, ge=1)
+    max_vocabulary: int = Field(2_000_000, ge=1)
+    negative_rate: float = Field(1.0, gt=0, le=1)
+    embedding_l2: Penalty | None = None
+    dropout: float | None = Field(None, ge=0, lt=1)
+    ftrl: Ftrl = Ftrl()
+    adagrad: Adagrad = Adagrad()
+    checkpoint_seconds: float = Field(60, ge=0)
+
+
+class Export(Section):
+    precision: Literal["float32", "int8"] = "float32"
+
+
+class Spec(Section):
+    name: Name = "model"
+    data: Data = Data()
+    label: Label
+    time: TimeColumn | None = None
+    group: Name | None = None
+    weight: Name | None = None
+    position: Name | None = None
+    item_id: Name | None = None
+    context: dict[Name, AnyFeature] = {}
+    item: dict[Name, AnyFeature] = {}
+    crosses: tuple[Cross, ...] | None = None
+    model: Architecture = Architecture()
+    training: Training = Training()
+    export: Export = Export()
+
+    @cached_property
+    def features(self) -> dict[str, Feature]:
+        return self.context | self.item
+
+    def side_of(self, feature: str) -> Side:
+        return "context" if feature in self.context else "item"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _share_time_format(cls, data: Any) -> Any:
+        """A column that is both `time` and a time feature needs its format only once."""
+        if not isinstance(data, dict) or data.get("time") is None:
+            return data
+        for side in SIDES:
+            try:
+                time = TimeColumn.model_validate(data["time"])
+                time, twin = time.sharing_format(as_feature(data[side][time.column]))
+            except (ValueError, LookupError, TypeError):
+                continue  # No such feature here, or a mistake that the field's own check will place.
+            return data | {"time": time, side: data[side] | {time.column: twin}}
+        return data
+
+    @model_validator(mode="after")
+    def _features_are_sound(self) -> Self:
+        if not self.features:
+            raise SpecProblem("list at least one feature under `context` or `item`")
+        for name, feature in self.features.items():
+            side = self.side_of(name)
+            if name in self.context and name in self.item:
+                raise SpecProblem("is a context feature too; a feature has one side", "item", name)
+            if name == self.label.column:
+                raise SpecProblem("the label cannot be a feature", side, name)
+            if name == self.position:
+                raise SpecProblem("the position cannot be a feature: no request knows it", side, name)
+            if name.startswith("#"):
+                raise SpecProblem("a feature's name cannot start with #", side, name)
+            if feature.inline and (side == "context" or name == self.item_id):
+                raise SpecProblem("only item features other than the id can be inline", side, name, "inline")
+        if self.item_id is not None:
+            if self.item_id not in self.item:
+                hint = suggestion(self.item_id, self.item)
+                raise SpecProblem(f"{shown(self.item_id)} is not an item feature.{hint}", "item_id")
+            if not self.item[self.item_id].is_id:
+                raise SpecProblem("must name a feature of type category", "item_id")
+        return self
+
+    @model_validator(mode="after")
+    def _crosses_are_sound(self) -> Self:
+        seen = set()
+        for index, cross in enumerate(self.crosses or ()):
+            for name in cross.features:
+                if name not in self.features:
+                    hint = suggestion(name, self.features)
+                    raise SpecProblem(f"{shown(name)} is not a feature.{hint}", "crosses", index)
+            if frozenset(cross.features) in seen:
+                raise SpecProblem("this cross is listed twice", "crosses", index)
+            seen.add(frozenset(cross.features))
+        return self

@@ -1,0 +1,1 @@
+"""The model store: versions, what is live, and migrations of older formats."""

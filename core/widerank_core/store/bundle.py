@@ -1,0 +1,111 @@
+"""A version's folder: manifest, ONNX graphs, vocabularies, training state and report."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from widerank_core.column import Array
+from widerank_core.errors import DamagedStore
+from widerank_core.features.layout import Layout
+from widerank_core.features.vocabulary import table_digest
+from widerank_core.files import hold_for, map_array
+from widerank_core.hashing import digest, file_digest
+from widerank_core.records import Record, read_record, write_record
+from widerank_core.spec.schema import Spec
+from widerank_core.store.migrations import migrate_manifest
+
+MANIFEST = "manifest.json"
+REPORT = "report.html"
+TRAINING_STATE = "training"
+_VOCABULARIES = "vocabularies"
+_MANIFEST_DIGEST = "manifest.digest"
+
+
+class Probe(Record):
+    """A request with the scores that it must get, in the order of its candidates."""
+
+    request: dict[str, Any]
+    scores: tuple[float, ...]
+
+
+class Rates(Record):
+    """Of one feature: the shares of held-out rows with no value, and with one outside the vocabulary."""
+
+    missing: float
+    unknown: float
+
+
+class Manifest(Record):
+    format: int = 2
+    created: str
+    spec: Spec
+    layout: Layout
+    bias: float
+    # The logit that each display position adds, by `position_slots`. Empty where the spec has no `position`.
+    position_logits: tuple[float, ...] = ()
+    hyperparameters: dict[str, Any]
+    metrics: dict[str, float | int | None]
+    training_rows: int
+    earlier_rows: int = 0  # Of the runs that this one continued, through warm starts.
+    rates: dict[str, Rates]
+    example: dict[str, Any]
+    probes: tuple[Probe, ...] = ()
+    checksums: dict[str, str] = {}
+
+    @classmethod
+    def migrate(cls, content: dict[str, Any]) -> None:
+        migrate_manifest(content)
+
+
+@dataclass(frozen=True)
+class Bundle:
+    folder: Path
+    manifest: Manifest
+
+    @classmethod
+    def open(cls, folder: Path) -> "Bundle":
+        return cls(folder, read_record(folder / MANIFEST, Manifest))
+
+    @classmethod
+    def seal(cls, folder: Path, manifest: Manifest) -> "Bundle":
+        """Finish a folder: record each file's checksum in the manifest, and the manifest's own beside it."""
+        files = sorted(path for path in folder.rglob("*") if path.is_file())
+        checksums = {path.relative_to(folder).as_posix(): file_digest(path) for path in files}
+        manifest = manifest.model_copy(update={"checksums": checksums})
+        write_record(folder / MANIFEST, manifest)
+        (folder / _MANIFEST_DIGEST).write_text(digest((folder / MANIFEST).read_bytes()))
+        return cls(folder, manifest)
+
+    def verify(self, training_state: bool = False) -> None:
+        """Check the files that serving reads and, if asked, the training state too."""
+        try:
+            own = {MANIFEST: (self.folder / _MANIFEST_DIGEST).read_text(errors="replace")}
+            for name, checksum in (own | self.manifest.checksums).items():
+                wanted = training_state or not name.startswith(f"{TRAINING_STATE}/")
+                if wanted and file_digest(self.folder / name) != checksum:
+                    raise DamagedStore(f"{self.folder / name} is damaged: its checksum does not match")
+        except OSError as error:
+            raise DamagedStore(f"cannot read {error.filename}: {error.strerror}") from None
+
+    def vocabulary_tables(self) -> dict[str, Array]:
+        return {field.table: self.vocabulary(field.table) for field in self.manifest.layout.vocabularies}
+
+    def vocabulary(self, table: str) -> Array:
+        path = self.folder / _VOCABULARIES / f"{table}.npy"
+        with suppress(OSError, ValueError, EOFError):
+            if table_digest(keys := map_array(path)) == table:
+                return keys
+        raise DamagedStore(f"{path} is missing or damaged")
+
+    def hold(self, holder: object) -> None:
+        """Keep `prune` from removing this version for as long as `holder` lives."""
+        hold_for(holder, self.folder / MANIFEST)
+
+
+def write_vocabularies(folder: Path, tables: dict[str, Array]) -> None:
+    (folder / _VOCABULARIES).mkdir(exist_ok=True)
+    for name, keys in tables.items():
+        np.save(folder / _VOCABULARIES / f"{name}.npy", keys)

@@ -1,0 +1,48 @@
+"""Reading what older releases stored. Their files are never rewritten; tests/golden holds a store of each."""
+
+import json
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from widerank_core.column import Column, Table
+
+_RENAMED_HYPERPARAMETERS = {
+    "wide_rate": "wide_learning_rate",
+    "layer_rate": "layer_learning_rate",
+    "embedding_rate": "embedding_learning_rate",
+    "unknown_prior": "oov_prior",
+    "averaging": "average_decay",
+    "fading": "accumulator_decay",
+}
+
+
+def migrate_served_model(content: dict[str, Any]) -> None:
+    if content["format"] == 1:  # Every feature had the keys of all kinds.
+        for feature in [*content["spec"]["context"].values(), *content["spec"]["item"].values()]:
+            if feature.get("separator") == "|":
+                del feature["separator"]
+
+
+def migrate_manifest(content: dict[str, Any]) -> None:
+    migrate_served_model(content)
+    if content["format"] == 1:
+        for field in content["layout"]["fields"]:  # Likewise every field.
+            if not field["edges"]:
+                del field["edges"]
+        stored = content.pop("settings").items()
+        content["hyperparameters"] = {_RENAMED_HYPERPARAMETERS.get(key, key): value for key, value in stored}
+
+
+def read_format_1_tables(path: Path) -> Iterator[Table]:
+    """Each table is a JSON line that lists its arrays, and then their bytes."""
+    with path.open("rb") as file:
+        while header := file.readline():
+            table: Table = {}
+            for name, part, dtype, shape in json.loads(header):
+                array = np.frombuffer(file.read(math.prod(shape) * np.dtype(dtype).itemsize), dtype)
+                table[name] = Column(array) if part == "values" else Column(table[name].values, array)
+            yield table

@@ -1,0 +1,155 @@
+"""The store: numbered, immutable versions, catalog snapshots, and one atomic record of what is live."""
+
+import fcntl
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from widerank_core.errors import WiderankError, shown
+from widerank_core.files import hold, move_into_place, remove_unless_held
+from widerank_core.records import Record, read_record, write_record
+from widerank_core.sources.catalog import Catalog
+from widerank_core.spec.schema import Spec
+from widerank_core.store.bundle import Bundle
+
+OWNER = "owner"
+_DRAFT = ".draft-"
+
+
+def claim(folder: Path) -> IO[bytes]:
+    """Make a working folder that `remove_unless_held(folder, OWNER)` spares while the result is open."""
+    folder.mkdir(parents=True)
+    (folder / OWNER).touch()
+    owner = hold(folder / OWNER, exclusive=True)
+    assert owner
+    return owner
+
+
+class Experiment(Record):
+    """A stable `share` of the values of the context feature `by` is served by `version`."""
+
+    number: int
+    version: int
+    share: float
+    by: str
+
+
+class StoreState(Record):
+    format: int = 1
+    name: str | None = None
+    last_version: int = 0
+    # Versions that have been live, oldest first. The last is live, and the one before is rollback's target.
+    history: tuple[int, ...] = ()
+    catalog: str | None = None
+    experiment: Experiment | None = None
+    last_experiment: int = 0
+    # Every feature that a version has ever declared; requests may go on sending them.
+    declared_context: tuple[str, ...] = ()
+    declared_item: tuple[str, ...] = ()
+
+    @property
+    def live(self) -> int | None:
+        return self.history[-1] if self.history else None
+
+    @property
+    def serving(self) -> list[int]:
+        """The live version, and the one on trial."""
+        return [*self.history[-1:], *([self.experiment.version] if self.experiment else [])]
+
+
+class Store:
+    def __init__(self, root: Path | str) -> None:
+        self.root = Path(root)
+        self.catalogs = self.root / "catalogs"
+        self._state_file = self.root / "store.json"
+
+    def state(self) -> StoreState:
+        return read_record(self._state_file, StoreState) if self._state_file.exists() else StoreState()
+
+    def update(self, **changes: Any) -> None:
+        """Change the state. The caller holds `locked()`."""
+        write_record(self._state_file, self.state().model_copy(update=changes))
+
+    def versions(self) -> list[int]:
+        return sorted(int(path.name) for path in self.root.glob("[1-9]*") if path.name.isdecimal())
+
+    def live_version(self) -> int:
+        live = self.state().live
+        if live is None:
+            remedy = "`widerank promote VERSION`" if self.versions() else "`widerank train SPEC`"
+            raise WiderankError(f"the store {self.root} has no live version; run {remedy}, or pass --store")
+        return live
+
+    def require(self, version: int) -> None:
+        if version not in self.versions():
+            known = ", ".join(map(str, self.versions())) or "none"
+            raise WiderankError(f"the store {self.root} has no version {version}; it has: {known}")
+
+    def bundle(self, version: int) -> Bundle:
+        self.require(version)
+        return Bundle.open(self.root / str(version))
+
+    def catalog(self, state: StoreState) -> Catalog | None:
+        return Catalog(self.catalogs / state.catalog) if state.catalog else None
+
+    def check_name(self, spec: Spec) -> None:
+        owner = self.state().name
+        if owner not in (None, spec.name):
+            raise WiderankError(
+                f"the store {self.root} holds the model {shown(owner)}, not {shown(spec.name)}; "
+                "choose another with --store (STORE= with make)"
+            )
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """One writer at a time. Readers need no lock."""
+        if not self.root.is_dir():
+            raise WiderankError(
+                f"there is no store at {self.root}; run `widerank train SPEC`, or pass --store"
+            )
+        with (self.root / ".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+
+    @contextmanager
+    def created(self) -> Iterator[None]:
+        """Make the store's folder for a run, and take it away again if the run leaves nothing in it."""
+        is_new = not self.root.exists()
+        self.root.mkdir(parents=True, exist_ok=True)
+        try:
+            yield
+        finally:
+            if is_new and [path.name for path in self.root.iterdir()] in ([], [".lock"]):
+                shutil.rmtree(self.root)
+
+    @contextmanager
+    def draft(self) -> Iterator[Path]:
+        """A private folder on the store's disk. It is removed at the end, as are those of killed runs."""
+        folder = self.root / f"{_DRAFT}{uuid.uuid4().hex}"
+        with self.locked():
+            for stale in self.root.glob(f"{_DRAFT}*"):
+                remove_unless_held(stale, OWNER)
+            owner = claim(folder)
+        with owner:
+            try:
+                (folder / "content").mkdir()
+                yield folder / "content"
+            finally:
+                shutil.rmtree(folder, ignore_errors=True)
+
+    def publish(self, bundle: Bundle) -> int:
+        """Move a sealed folder in as the next version. The caller holds `locked()`."""
+        spec, state = bundle.manifest.spec, self.state()
+        self.check_name(spec)
+        version = max([state.last_version, *self.versions()]) + 1
+        move_into_place(bundle.folder, self.root / str(version))
+        self.update(
+            name=spec.name,
+            last_version=version,
+            declared_context=tuple(sorted({*state.declared_context, *spec.context})),
+            declared_item=tuple(sorted({*state.declared_item, *spec.item})),
+        )
+        return version

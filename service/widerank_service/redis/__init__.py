@@ -1,0 +1,1 @@
+"""Vocabularies in Redis, and the cache in front of them."""

@@ -1,0 +1,79 @@
+"""A bounded cache of vocabulary indices. Tables are named by their content, so it cannot go stale."""
+
+import threading
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+
+import numpy as np
+
+from widerank_core.column import Array
+from widerank_core.features.vocabulary import Query, Vocabularies
+
+_PROBES = 4
+
+
+class IndexCache:
+    """An open-addressed hash table in two arrays, for all of a worker's vocabularies. 12 bytes an entry."""
+
+    def __init__(self, entries: int) -> None:
+        size = 2 ** (entries.bit_length() - 1)
+        self._mask = np.uint64(size - 1)
+        self._tags = np.zeros(size + _PROBES, np.uint64)
+        self._indices = np.full(size + _PROBES, -1, np.int32)
+        self._lock = threading.Lock()
+        self._writes = 0
+        self.hits = self.misses = 0
+
+    def get(self, tags: Array) -> tuple[Array, Array]:
+        """Each tag's index, and the places of the tags that are not cached."""
+        slots = (tags & self._mask).view(np.int64)
+        with self._lock:
+            indices = self._indices.take(slots)
+            absent = np.flatnonzero(self._tags.take(slots) != tags)
+            if len(absent):
+                nearby = slots[absent, None] + np.arange(1, _PROBES)
+                which, probe = np.nonzero(self._tags.take(nearby) == tags[absent, None])
+                indices[absent] = -1
+                indices[absent[which]] = self._indices[nearby[which, probe]]
+            absent = np.flatnonzero(indices < 0)
+            self.hits, self.misses = self.hits + len(tags) - len(absent), self.misses + len(absent)
+        return indices.astype(np.int64), absent
+
+    def put(self, tags: Array, indices: Array) -> None:
+        """Each takes a free slot nearby, or else evicts one.
+
+        Where several want the same slot, the last wins.
+        """
+        slots = (tags & self._mask).view(np.int64)
+        with self._lock:
+            self._writes += 1
+            free = self._indices.take(slots[:, None] + np.arange(_PROBES)) < 0
+            slots = slots + np.where(free.any(axis=1), free.argmax(axis=1), self._writes % _PROBES)
+            self._tags[slots] = tags
+            won = self._tags[slots] == tags
+            self._indices[slots[won]] = indices[won]
+
+
+class CachedVocabularies:
+    """Asks its source once per call, and only for what the cache lacks."""
+
+    def __init__(self, cache: IndexCache, source: Vocabularies, tables: Sequence[str]) -> None:
+        self._cache, self._source = cache, source
+        self._salts = {table: int(table[:16], 16) for table in tables}
+
+    def lookup(self, queries: Sequence[Query]) -> list[Array]:
+        if not queries:
+            return []
+        sizes = [len(keys) for _, keys in queries]
+        bounds = [0, *accumulate(sizes)]
+        keys = np.concatenate([keys for _, keys in queries])
+        tags = keys ^ np.array([self._salts[table] for table, _ in queries], np.uint64).repeat(sizes)
+        indices, absent = self._cache.get(tags)
+        if len(absent):
+            cuts = pairwise(absent.searchsorted(bounds).tolist())
+            misses = [
+                (table, keys[absent[a:b]]) for (table, _), (a, b) in zip(queries, cuts, strict=True) if a < b
+            ]
+            found = indices[absent] = np.concatenate(self._source.lookup(misses))
+            self._cache.put(tags[absent], found)
+        return [indices[start:stop] for start, stop in pairwise(bounds)]

@@ -1,0 +1,1 @@
+"""The server, its workers, and the watcher that swaps in new versions."""

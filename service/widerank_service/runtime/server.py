@@ -1,0 +1,102 @@
+"""Starting the service: checks, the listening socket, and uvicorn's supervisor of workers."""
+
+import ipaddress
+import logging
+import os
+import secrets
+import socket
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import uvicorn
+from pydantic import SecretStr
+from uvicorn.supervisors import Multiprocess
+
+from widerank_core.errors import WiderankError
+from widerank_service.redis.tables import connect
+from widerank_service.runtime.settings import ServerSettings
+from widerank_service.telemetry import json_logs
+
+# A worker that loads a large model can be slow to answer the supervisor, and must not be killed for it.
+_WORKER_SILENCE_SECONDS = 60
+_SHUTDOWN_SECONDS = 20
+_KEEP_ALIVE_SECONDS = 75
+
+
+def serve(settings: ServerSettings) -> None:
+    if settings.api_key_file and not settings.api_key:
+        settings = settings.model_copy(update={"api_key": _key_from(settings.api_key_file)})
+    if settings.redis_url:
+        connect(settings.redis_url.get_secret_value(), 1)
+    if settings.log_dir:
+        settings.log_dir.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=settings.log_dir).close()
+    with _listening(settings) as listener, tempfile.TemporaryDirectory(prefix="widerank-metrics-") as metrics:
+        # NumPy's BLAS would start a thread per core in every worker, and serving never calls it.
+        os.environ |= settings.for_workers() | {
+            "PROMETHEUS_MULTIPROC_DIR": metrics,
+            "OPENBLAS_NUM_THREADS": "1",
+        }
+        json_logs.configure(direct=True)
+        host, port = listener.getsockname()[:2]
+        url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        details = {"url": url, "workers": settings.worker_count, "threads": settings.thread_count}
+        logging.getLogger("widerank").info("listening", extra={"details": details})
+        config = uvicorn.Config(
+            "widerank_service.http.app:create_app",
+            factory=True,
+            workers=settings.worker_count,
+            loop="uvloop",
+            http="httptools",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
+            timeout_worker_healthcheck=_WORKER_SILENCE_SECONDS,
+        )
+        # Also for one worker, so that it is replaced if it dies.
+        _Supervisor(config, sockets=[listener]).run()
+
+
+class _Supervisor(Multiprocess):
+    """It reaches into uvicorn, so pyproject.toml bounds uvicorn's version, and tests kill real workers."""
+
+    def keep_subprocess_alive(self) -> None:
+        # While this process holds the worker's end of the health pipe too, a worker that dies during a
+        # check looks merely silent, and is waited for.
+        for worker in self.processes:
+            worker.child_conn.close()
+        super().keep_subprocess_alive()
+
+
+def _listening(settings: ServerSettings) -> socket.socket:
+    try:
+        found = socket.getaddrinfo(
+            settings.host or None, settings.port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE
+        )
+        family, _, _, _, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
+        if not (ipaddress.ip_address(address[0]).is_loopback or settings.api_key or settings.no_auth):
+            raise WiderankError(
+                f"{settings.host} is not a loopback address: set --api-key, or --no-auth to let anyone who "
+                "reaches it score"
+            )
+        return socket.create_server(address, family=family, backlog=2048)
+    except (OSError, UnicodeError) as error:
+        raise WiderankError(
+            f"cannot listen on {settings.host}:{settings.port}: {error}; see --host and --port"
+        ) from None
+
+
+def _key_from(path: Path) -> SecretStr:
+    """Generated on the first start. A link appears whole or not at all, so racing replicas agree."""
+    if not path.exists():
+        with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft, suppress(FileExistsError):
+            print(secrets.token_hex(24), file=draft, flush=True)
+            os.link(draft.name, path)
+    if not (key := path.read_text().strip()):
+        raise WiderankError(f"{path} holds no key; remove it to have one generated")
+    return SecretStr(key)

@@ -1,0 +1,127 @@
+"""The model watcher: it loads what the store names, replays the probes, warms it up, and only then swaps."""
+
+import logging
+import threading
+import time
+
+from widerank_core.errors import WiderankError
+from widerank_core.features.vocabulary import Vocabularies
+from widerank_core.inference.loaded_version import LoadedVersion, from_folder
+from widerank_core.inference.parallel import ParallelRunner
+from widerank_core.inference.scorer import Scorer, declared_in
+from widerank_core.store.bundle import Bundle
+from widerank_core.store.store import Store, StoreState
+from widerank_service.redis.tables import RedisTables
+from widerank_service.redis.vocabulary_cache import CachedVocabularies, IndexCache
+from widerank_service.runtime.deployment import Deployment
+from widerank_service.runtime.settings import ServerSettings
+
+_RETRY_SECONDS = 2.0
+_WARM_SECONDS = 0.2  # Of filling the item cache before a swap. The rest is filled while it serves.
+
+log = logging.getLogger("widerank")
+
+
+class ModelWatcher:
+    def __init__(self, settings: ServerSettings) -> None:
+        self._settings, self._store = settings, Store(settings.store)
+        self._runner = ParallelRunner(settings.thread_count)
+        self.index_cache = IndexCache(settings.vocabulary_cache_entries)
+        self.redis: RedisTables | None = None
+        if url := settings.redis_url:
+            timeout = settings.redis_timeout_ms / 1000
+            self.redis = RedisTables(url.get_secret_value(), timeout, settings.redis_lease_seconds)
+        self._deployment: Deployment | None = None
+        self._state: StoreState | None = None
+        self._retry_at = 0.0
+        self.problem: str | None = None  # Why what the store names is not what serves.
+
+    @property
+    def deployment(self) -> Deployment | None:
+        """None until Redis, if there is one, has been reached once: a wrong URL must stop a roll-out."""
+        return None if self.redis and not self.redis.was_reached else self._deployment
+
+    @property
+    def why_not_ready(self) -> str:
+        if self._deployment and self.redis:
+            return f"Redis cannot be used: {self.redis.problem}"
+        return (
+            "the live version was refused; see the service's log" if self.problem else "no model is live yet"
+        )
+
+    def poll(self) -> None:
+        """Load the store's state if it changed, or if the last try failed a while ago."""
+        try:
+            state = self._store.state()
+            if state != self._state or (self.problem and time.monotonic() > self._retry_at):
+                self._state = state
+                self._load(state)
+                self.problem = None
+        except Exception as error:  # Whatever is wrong with the new, the old serves on.
+            problem = str(error) if isinstance(error, WiderankError | OSError) else repr(error)
+            if problem != self.problem:
+                log.error("refused what the store names", extra={"details": {"reason": problem}})
+            self.problem, self._retry_at = problem, time.monotonic() + _RETRY_SECONDS
+
+    def _load(self, state: StoreState) -> None:
+        if state.live is None:
+            return
+        for scorer in self._deployment.scorers if self._deployment else ():
+            scorer.declared = declared_in(state)
+        try:
+            live = self._load_scorer(state.live, state)
+        except WiderankError:
+            if not self._deployment and len(state.history) > 1:  # Serve what the running workers still serve.
+                self._swap(Deployment(self._load_scorer(state.history[-2], state)))
+            raise
+        try:
+            trial, experiment = None, state.experiment
+            if experiment:
+                trial = (
+                    live if experiment.version == state.live else self._load_scorer(experiment.version, state)
+                )
+        except WiderankError:
+            self._swap(Deployment(live))
+            raise
+        self._swap(Deployment(live, trial, experiment))
+
+    def _swap(self, deployment: Deployment) -> None:
+        if deployment != self._deployment:
+            self._deployment = deployment
+            trial = deployment.trial.version if deployment.trial else None
+            log.info(
+                "serving", extra={"details": {"version": deployment.live.version, "trial_version": trial}}
+            )
+
+    def _load_scorer(self, version: int, state: StoreState) -> Scorer:
+        """Reuses what is loaded already."""
+        bundle, catalog, loaded = self._store.bundle(version), self._store.catalog(state), None
+        for scorer in self._deployment.scorers if self._deployment else ():
+            if scorer.loaded.bundle == bundle:
+                if scorer.catalog == catalog:
+                    return scorer
+                loaded = scorer.loaded
+        loaded = loaded or LoadedVersion(bundle, version, self._vocabularies)
+        scorer = Scorer(loaded, catalog, declared_in(state), self._runner, self._settings.item_cache_mb)
+        scorer.replay_probes()
+        filled, deadline = scorer.fill_cache(0), time.monotonic() + _WARM_SECONDS
+        while filled is not None and time.monotonic() < deadline:
+            filled = scorer.fill_cache(filled)
+        if filled is not None:
+            threading.Thread(target=self._keep_filling, args=(scorer, filled), daemon=True).start()
+        return scorer
+
+    def _keep_filling(self, scorer: Scorer, filled: int | None) -> None:
+        """At half speed, to leave room for requests; and no longer than the scorer serves."""
+        swapped_by = time.monotonic() + _RETRY_SECONDS
+        while filled is not None:
+            started, filled = time.monotonic(), scorer.fill_cache(filled)
+            time.sleep(time.monotonic() - started)
+            if started > swapped_by and not (self._deployment and scorer in self._deployment.scorers):
+                return
+
+    def _vocabularies(self, bundle: Bundle) -> Vocabularies:
+        source = self.redis.vocabularies(bundle) if self.redis else from_folder(bundle)
+        return CachedVocabularies(
+            self.index_cache, source, [field.table for field in bundle.manifest.layout.vocabularies]
+        )

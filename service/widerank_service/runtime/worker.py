@@ -1,0 +1,69 @@
+"""One worker process: what it holds, and the background tasks that run beside its requests."""
+
+import gc
+import logging
+import os
+import signal
+import threading
+from collections.abc import Callable
+
+from widerank_service.runtime.settings import ServerSettings
+from widerank_service.runtime.watcher import ModelWatcher
+from widerank_service.telemetry import json_logs
+from widerank_service.telemetry.event_log import EventLog
+from widerank_service.telemetry.metrics import Metrics
+
+log = logging.getLogger("widerank")
+
+
+class Worker:
+    def __init__(self, settings: ServerSettings) -> None:
+        self.settings = settings
+        self.watcher = ModelWatcher(settings)
+        self.events = EventLog(settings.log_dir) if settings.log_dir else None
+        self.metrics = Metrics(self.watcher.index_cache, self.watcher.redis, self.events)
+        self._supervisor = os.getppid()
+        self._stopping = threading.Event()
+
+    def start(self) -> None:
+        """The first load comes before any request, so that a replaced worker refuses none."""
+        gc.freeze()  # A full collection would otherwise walk every imported module.
+        self.watcher.poll()
+        self._every(0.25, self.watcher.poll)
+        self._every(0.25, self.flush_metrics)
+        self._every(0.25, json_logs.flush)
+        self._every(1, self._end_if_orphaned)
+        if self.watcher.redis:
+            self._every(1, self.watcher.redis.sync)
+        if self.events:
+            self._every(0.25, self.events.flush)
+
+    def stop(self) -> None:
+        self._stopping.set()
+        if self.events:
+            self.events.flush()
+        self.flush_metrics()
+        json_logs.flush()
+
+    def flush_metrics(self) -> None:
+        deployment = self.watcher.deployment
+        self.metrics.show_deployment(
+            deployment.live.loaded if deployment else None, bool(self.watcher.problem)
+        )
+        self.metrics.flush()
+
+    def _every(self, seconds: float, task: Callable[[], None]) -> None:
+        """Each task has its own thread, so a frozen Redis or disk holds up no other."""
+
+        def repeat() -> None:
+            while not self._stopping.wait(seconds):
+                try:
+                    task()
+                except Exception:
+                    log.exception("a background task failed")
+
+        threading.Thread(target=repeat, daemon=True, name=task.__qualname__).start()
+
+    def _end_if_orphaned(self) -> None:
+        if os.getppid() != self._supervisor:
+            os.kill(os.getpid(), signal.SIGTERM)

@@ -1,1 +1,0 @@
-"""Scoring a request. Nothing here knows of HTTP."""

@@ -1,0 +1,119 @@
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from testbed.processes import by_id
+from tests.support import SHOP, predictions, same_scores, save, shop_request
+from widerank import BadRequest, Scorer
+from widerank_core.inference.parallel import ParallelRunner
+from widerank_core.store.store import Store
+
+
+@pytest.fixture(scope="module", params=[1, 2], ids=["float32", "int8"])
+def scorer(shared_store, request):
+    return Scorer.load(shared_store, request.param)
+
+
+def test_requests_get_predict_s_scores(scorer, shared_store, tmp_path):
+    users, items = np.full(60, 7), np.arange(60)
+    rows = save(tmp_path / "rows.parquet", SHOP.contexts(users) | SHOP.item_features(items))
+    expected = dict(
+        zip(SHOP.item_ids, predictions(shared_store, rows, flags=["--version", scorer.version]), strict=False)
+    )
+    for inline in (False, True):
+        assert by_id(scorer.score(**shop_request(7, items, inline))) == same_scores(expected)
+
+
+@given(
+    picks=st.lists(
+        st.tuples(st.integers(0, 59), st.sets(st.sampled_from(["price", "tags", "brand"]))), min_size=1
+    )
+)
+def test_a_score_depends_on_nothing_but_its_own_candidate(scorer, shared_store, picks):
+    whole = shop_request(3, range(60), inline=True)
+    expected = by_id(scorer.score(**whole))
+    candidates = []
+    for item, sent in picks:
+        candidate = whole["candidates"][item]
+        features = {name: candidate["features"][name] for name in sent}
+        candidates.append({"id": candidate["id"], "features": features} if sent else candidate["id"])
+    small_cache = Scorer(scorer.loaded, scorer.catalog, item_cache_mb=0.002)
+    for one in (scorer, small_cache, small_cache):
+        entries = one.score(whole["context"], candidates)["scores"]
+        assert len(entries) == len(picks)
+        assert [entry["score"] for entry in entries] == same_scores(
+            [expected[entry["id"]] for entry in entries]
+        )
+
+
+def test_threads_change_no_score(scorer, monkeypatch):
+    monkeypatch.setattr("widerank_core.inference.parallel._WORTH_A_THREAD", 1)
+    request = shop_request(items=np.arange(1500) % 120, inline=True)
+    assert by_id(Scorer(scorer.loaded, runner=ParallelRunner(3)).score(**request)) == same_scores(
+        by_id(scorer.score(**request))
+    )
+
+
+def test_inline_features_override_the_catalog(scorer):
+    request = shop_request(items=[4], inline=True)
+    (full,), context = request["candidates"], request["context"]
+    without_catalog = Scorer(scorer.loaded)
+    for price in (900, None):
+        overridden = by_id(scorer.score(context, [{"id": "i4", "features": {"price": price}}]))
+        spelled_out = {"id": "i4", "features": full["features"] | {"price": price}}
+        assert overridden == same_scores(by_id(without_catalog.score(context, [spelled_out])))
+        assert overridden != same_scores(by_id(scorer.score(context, ["i4"])))
+
+
+def test_order_ties_ids_and_unknown_items(scorer):
+    answer = scorer.score({}, ["b", 2**70, "i1", "a", 7.0, "i1", "b"])
+    ids, scores = ([entry[key] for entry in answer["scores"]] for key in ("id", "score"))
+    assert scores == sorted(scores, reverse=True)
+    assert sorted(map(repr, ids)) == sorted(map(repr, ["b", 2**70, "i1", "a", 7.0, "i1", "b"]))
+    assert answer["unknown_items"] == ["b", 2**70, "a", 7.0]
+    twins = [{"id": number, "features": {"item_id": "i1", "price": 5}} for number in range(1001, 0, -1)]
+    assert list(by_id(scorer.score({}, twins))) == list(range(1001, 0, -1))
+    assert scorer.score({}, [])["scores"] == []
+    assert scorer.score(**shop_request(top_k=3))["scores"] == scorer.score(**shop_request())["scores"][:3]
+
+
+def test_bids_change_the_order_but_not_the_scores(scorer):
+    request = shop_request()
+    scores, bids = (
+        by_id(scorer.score(**request)),
+        {item: place % 7 + 1 for place, item in enumerate(request["candidates"])},
+    )
+    answer = scorer.score(request["context"], [{"id": item, "bid": bid} for item, bid in bids.items()])
+    assert by_id(answer) == scores
+    assert list(by_id(answer)) == sorted(scores, key=lambda item: -scores[item] * bids[item])
+
+
+def test_explanations_sum_to_the_logit(scorer):
+    assert "explanation" not in scorer.score(**shop_request())["scores"][0]
+    for entry in scorer.score(**shop_request(explain=True))["scores"]:
+        parts = entry["explanation"]
+        assert set(parts["wide"]) == {*scorer.spec.features, "history x item_id", "country x brand"}
+        total = parts["bias"] + parts["deep"] + sum(parts["wide"].values())
+        assert total == pytest.approx(math.log(entry["score"] / (1 - entry["score"])), abs=1e-5)
+
+
+def test_numpy_values_work_from_python(scorer):
+    plain = scorer.score({"age": 31, "history": ["i1", "i2"]}, ["i3", "i4"])
+    assert (
+        scorer.score({"age": np.int64(31), "history": np.array(["i1", "i2"])}, np.array(["i3", "i4"]))[
+            "scores"
+        ]
+        == plain["scores"]
+    )
+    with pytest.raises(BadRequest, match=r"context\.age"):
+        scorer.score({"age": "old"}, ["i3"])
+
+
+def test_a_feature_of_another_version_is_ignored(store):
+    with Store(store).locked():
+        Store(store).update(declared_context=("weather",))
+    scorer = Scorer.load(store)
+    assert scorer.score({"weather": "sun"}, ["i1"])["scores"] == scorer.score({}, ["i1"])["scores"]

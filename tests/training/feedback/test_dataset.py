@@ -1,0 +1,128 @@
+"""From served rankings and clicks to training rows and experiment results."""
+
+import time
+
+import numpy as np
+import pytest
+
+from testbed.processes import Service, wait_for
+from testbed.simulated import replaced
+from tests.support import (
+    SHOP,
+    cli,
+    predictions,
+    quick,
+    run_dataset,
+    same_scores,
+    save,
+    send_feedback,
+    shop_request,
+    train,
+)
+from widerank_core.store.store import Store
+from widerank_training.feedback.columns import as_weights
+
+WINDOW = 3  # As in `run_dataset`.
+
+
+def test_only_what_was_shown_becomes_a_row(store, tmp_path):
+    logs = tmp_path / "logs"
+    with Store(store).locked():  # As if another version had these.
+        Store(store).update(declared_context=("price", "weather"), declared_item=("stock",))
+    cli(
+        "items",
+        save(tmp_path / "items.parquet", replaced(SHOP.catalog(), colour=["red"] * 60)),
+        "--store",
+        store,
+    )
+    with Service(store, "--log-dir", logs / "a") as first, Service(store, "--log-dir", logs / "b") as second:
+        request = shop_request(1, top_k=3, extra={"page": "home", "age": 5, "position": "side"})
+        request["context"] |= {"price": 9999, "weather": "sun"}
+        request["candidates"] = [
+            "i1",
+            {"id": "i2", "features": {"price": "9.5", "stock": 3}, "extra": {"source": 7}},
+            12.0,
+        ]
+        top = first.score(request)
+        send_feedback(second, top, click=[1, 1])
+        viewed = first.score(shop_request(2, inline=True))
+        send_feedback(first, viewed, view=[0, 4], click=[4])
+        send_feedback(first, first.score(shop_request(3)), click=[0])
+        send_feedback(first, top | {"request_id": "unheard of"}, click=[0])
+        send_feedback(first, viewed | {"request_id": top["request_id"], "scores": [{"id": "i9"}]}, click=[0])
+        wait_for(lambda: first.metric("widerank_impressions_written_total") == 3)
+        held_back, rows = run_dataset(logs, window="1h")
+        assert (held_back["open_rankings"], rows.num_rows) == (3, 0)
+        time.sleep(WINDOW)
+        send_feedback(second, top, click=[2])
+        second.kill()
+    with next((logs / "a/impressions").iterdir()).open("ab") as file:
+        file.write(b'{"format":1,"request_id":"to')
+
+    summary, rows = run_dataset(logs)
+    counts = {"rows": 5, "clicks": 2, "rankings": 2, "open_rankings": 0, "rankings_without_shown_items": 1}
+    counts |= {"late_events": 1, "duplicate_events": 1, "unmatched_events": 2, "torn_lines": 1}
+    assert {name: summary[name] for name in counts} == counts
+    assert rows["position"].to_pylist() == [1, 2, 3, 1, 5]
+    assert rows["clicked"].to_pylist() == ["0", "1", "0", "0", "1"]
+    assert rows["page"].to_pylist() == ["home"] * 3 + [None] * 2
+    assert [rows[name][0].as_py() for name in ("extra_position", "extra_age", "weather")] == [
+        "side",
+        "5",
+        "sun",
+    ]
+    by_item = {row["item_id"]: row for row in rows.slice(0, 3).to_pylist()}
+    assert (
+        by_item["i2"]["price"],
+        by_item["i2"]["source"],
+        by_item["i2"]["colour"],
+        by_item["12"]["colour"],
+    ) == (9.5, "7", "red", None)
+    assert by_item["i2"]["stock"] == "3"
+    served = [entry["score"] for entry in (*top["scores"], viewed["scores"][0], viewed["scores"][4])]
+    assert rows["logged_score"].to_pylist() == served
+    assert predictions(store, tmp_path / "day.parquet").tolist() == same_scores(served)
+
+    cut = rows["timestamp"][3].as_py().isoformat()
+    before, after = (run_dataset(logs, flag, cut) for flag in ("--until", "--since"))
+    assert [score for part in (before, after) for score in part[1]["logged_score"].to_pylist()] == served
+    assert before[1].num_rows == 3
+    assert before[0]["complete_until"] == cut
+
+
+@pytest.mark.parametrize(("group", "groups"), [("visit", ["7", None]), ("request_id", None)])
+def test_whatever_was_served_can_be_trained_on(tmp_path, group, groups):
+    spec = quick({"label": "y", "group": group, "context": {"expires": "time"}}, model={"kind": "wide"})
+    log = {"expires": 1.7e9 + 3600 * np.arange(500), group: np.arange(500), "y": np.arange(500) % 2}
+    train(tmp_path / "m", spec, log)
+    sent = {"9999-12-31T23:59:59.9999999Z": 7.0, "0001-01-01T00:00:00+01:00": "12345678901234567890.0"}
+    with Service(tmp_path / "m", "--log-dir", tmp_path / "logs") as service:
+        answers = []
+        for expires, visit in sent.items():
+            request = {"context": {"expires": expires}, "candidates": ["a"], "extra": {"visit": visit}}
+            answers.append(service.score(request | {"top_k": 1}))
+            time.sleep(0.002)  # Rows are in the order of their milliseconds.
+    _, rows = run_dataset(tmp_path / "logs", window="0s")
+    assert rows[group].to_pylist() == (groups or [answer["request_id"] for answer in answers])
+    assert predictions(tmp_path / "m", tmp_path / "day.parquet").tolist() == same_scores(
+        rows["logged_score"].to_pylist()
+    )
+
+
+def test_a_broken_weight_counts_as_one():
+    assert as_weights([2, "0.5", None, -1, "1.2 kg"]).to_pylist() == [2, 0.5, 1, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        (["experiment", "start", 2, "--by", "userid"], 'Did you mean "user_id"'),
+        (["experiment", "start", 2, "--by", "user_id", "--share", 10], "between 0 and 1"),
+        (["experiment", "stop"], "no experiment"),
+        (["dataset", ".", "-o", "a.parquet", "--window", "30"], "not a duration"),
+        (["dataset", ".", "-o", "a.parquet", "--since", "yesterday"], "not a time"),
+        (["dataset", "absent", "-o", "a.parquet"], "no folder absent"),
+    ],
+)
+def test_mistakes(store, command, message):
+    assert message in cli(*command, "--store", store, status=2).err

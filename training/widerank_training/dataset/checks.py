@@ -1,0 +1,87 @@
+"""What `train` and `init` notice about single columns, each with a count and an example."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from widerank_core.column import Array, Column
+from widerank_core.errors import shown
+from widerank_core.features.feature import Feature
+from widerank_core.features.field import Spellings
+from widerank_training.metrics import auc
+
+_FEWEST_ROWS = 50
+_MOST_BINS = 256
+_NEARLY_ALL = 0.95
+_LEAKING_AUC = 0.97
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: Literal["missing", "distinct", "leak"]
+    text: str
+
+
+def check_feature(feature: Feature, column: Column, labels: Array, known: Spellings) -> Finding | None:
+    """The rows must be in a random order."""
+    rows, missing = len(column), feature.is_missing(column)
+    present = np.flatnonzero(~missing)
+
+    def example(among: Array) -> str:
+        values = (feature.spell(column.slice(row, row + 1), known) for row in among[:200].tolist())
+        value = next((value for value in values if value is not None), None)
+        return "a missing value" if value is None else shown(value[0] if isinstance(value, list) else value)
+
+    if rows >= _FEWEST_ROWS:
+        rates = _click_rates_from_other_rows(feature, column, labels)
+        if (auc(labels, rates) or 0) >= _LEAKING_AUC:
+            right = (rates > (labels.mean() + 0.5) / 2) == (labels == 1)
+            return Finding(
+                "leak",
+                f"looks like a leak: alone, it gives the label away in {right.sum():,} of {rows:,} rows "
+                f"(such as {example(np.flatnonzero(right & (labels == 1)))}, which is positive)",
+            )
+        unusual = _differs_from_the_usual(feature.value_keys(column))
+        if _is_surely_no_chance(labels[unusual], labels.mean()):
+            return Finding(
+                "leak",
+                f"looks like a leak: all {unusual.sum():,} of {rows:,} rows in which it does not have its "
+                f"usual value (such as {example(np.flatnonzero(unusual))}) are positive",
+            )
+    if missing.mean() >= _NEARLY_ALL:
+        others = (
+            f"the others hold values such as {example(present)}" if len(present) else "it is always empty"
+        )
+        return Finding("missing", f"is missing in {missing.sum():,} of {rows:,} rows; {others}")
+    if feature.is_id and len(present) >= _FEWEST_ROWS:
+        distinct = len(np.unique(column.values[present]))
+        if distinct >= _NEARLY_ALL * len(present):
+            return Finding(
+                "distinct",
+                f"has {distinct:,} distinct values in {len(present):,} rows (such as {example(present)}), "
+                "like a row id, so there is little to learn from it",
+            )
+    return None
+
+
+def _differs_from_the_usual(keys: Column) -> Array:
+    values = keys.values[keys.starts]
+    distinct, counts = np.unique(values, return_counts=True)
+    differs: Array = values != distinct[counts.argmax()]
+    return differs
+
+
+def _is_surely_no_chance(labels: Array, click_rate: float) -> bool:
+    """Whether these rows are all positive, as those with a purchase are: it is only known after the click."""
+    return bool(len(labels) >= 20 and labels.all() and click_rate ** len(labels) < 1e-9)
+
+
+def _click_rates_from_other_rows(feature: Feature, column: Column, labels: Array) -> Array:
+    """For each row, the click rate of its value in the other half of the rows."""
+    values = feature.bins(column, min(_MOST_BINS, max(4, len(column) // 20)))
+    codes, owners = np.unique(values, return_inverse=True)[1], column.owners
+    cells, size = 2 * codes + owners % 2, 2 * codes.max() + 2
+    clicks, counts = np.bincount(cells, labels[owners], size), np.bincount(cells, minlength=size)
+    rates: Array = np.maximum.reduceat(((clicks + labels.mean()) / (counts + 1))[cells ^ 1], column.starts)
+    return rates

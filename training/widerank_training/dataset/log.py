@@ -1,0 +1,86 @@
+"""A run's rows on disk, as training rows and held-out rows."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from widerank_core.column import Table, keep_rows, row_count
+from widerank_core.errors import WiderankError
+from widerank_core.io.paths import find_files
+from widerank_core.io.rows import TIME, Source, labelled_sources, open_logs, read_labelled
+from widerank_core.io.table_files import read_tables
+from widerank_core.progress import progress_bar
+from widerank_core.spec.schema import Spec
+from widerank_training.dataset.spellings import SpellingsByFeature, note_spellings
+from widerank_training.dataset.spill import FINGERPRINT, Spill
+from widerank_training.dataset.split import Split
+
+
+def log_files(spec: Spec) -> tuple[list[Path], list[Path]]:
+    """The training files and the validation files. A file that both lists match is only for validation."""
+    if not spec.data.train:
+        raise WiderankError(
+            "no log to train on: set data.train in the spec, or pass --train (DATA= with make)"
+        )
+    validation = find_files(spec.data.validation)
+    reserved = {path.resolve() for path in validation}
+    training = [path for path in find_files(spec.data.train) if path.resolve() not in reserved]
+    if not training:
+        raise WiderankError("data.validation names every training file; held-out rows must not be trained on")
+    return training, validation
+
+
+def spill_files(
+    folder: Path,
+    paths: Sequence[Path],
+    spec: Spec,
+    sources: dict[str, Source],
+    spellings: SpellingsByFeature | None = None,
+) -> Spill:
+    files = open_logs(paths, spec, sources)
+
+    def tables() -> Iterator[Table]:
+        rows = 0
+        with progress_bar(None) as show:
+            for batch in read_labelled(files, spec.label, sources):
+                if spellings is not None:
+                    note_spellings(spellings, batch, spec.features)
+                rows += row_count(batch.table)
+                show(rows, f"Reading {batch.file.path.name}: {rows:,} rows")
+                yield batch.table
+
+    spill = Spill.write(folder, tables(), spec.features)
+    if not spill.rows:
+        raise WiderankError(f"{', '.join(map(str, paths[:3]))} has no rows")
+    return spill
+
+
+@dataclass(frozen=True)
+class Log:
+    rows: Spill
+    validation: Spill | None
+    split: Split
+    spellings: SpellingsByFeature
+    carried: Path  # For a warm start: the rows that the previous run held out.
+
+    @classmethod
+    def read(cls, spec: Spec, folder: Path) -> "Log":
+        training, validation = log_files(spec)
+        sources = labelled_sources(spec)
+        spellings: SpellingsByFeature = {}
+        apart = spill_files(folder / "validation", validation, spec, sources) if validation else None
+        rows = spill_files(folder / "training", training, spec, sources, spellings)
+        (folder / "carried").touch()
+        return cls(rows, apart, Split() if apart else Split.find(rows), spellings, folder / "carried")
+
+    def training(self, names: Collection[str] | None = None) -> Iterator[Table]:
+        for table in self.rows.tables(None if names is None else [*names, TIME]):
+            yield keep_rows(table, ~self.split.holds_out(table))
+        yield from self.carried_rows(names)
+
+    def held_out(self) -> Iterator[Table]:
+        """Those of the training files. With validation files, none."""
+        return (keep_rows(table, self.split.holds_out(table)) for table in self.rows.tables())
+
+    def carried_rows(self, names: Collection[str] | None = None) -> Iterator[Table]:
+        return read_tables(self.carried, None if names is None else {*names, TIME, FINGERPRINT})

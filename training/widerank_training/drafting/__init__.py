@@ -1,1 +1,0 @@
-"""`widerank init`: drafting a spec from a log."""

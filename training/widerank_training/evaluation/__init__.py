@@ -1,0 +1,1 @@
+"""How good a version is: `evaluate`, `predict`, the gate and the report."""

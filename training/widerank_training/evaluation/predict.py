@@ -1,0 +1,68 @@
+"""`predict`: the input's rows, in order, with a score."""
+
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import pyarrow as pa
+
+from widerank_core.column import Array, Table
+from widerank_core.errors import WiderankError
+from widerank_core.io.formats import LogFile
+from widerank_core.io.names import folded
+from widerank_core.io.output import as_texts, check_output, distinct_names, write_csv, write_parquet
+from widerank_core.io.rows import feature_sources, open_logs, read_batches
+from widerank_core.logits import sigmoid
+from widerank_core.progress import progress_bar
+from widerank_core.spec.schema import Spec
+
+
+def predict(paths: Sequence[Path], spec: Spec, logits: Callable[[Table], Array], output: Path) -> int:
+    """Returns the number of rows. The output has every column that any of the files has."""
+    check_output(output, [".csv", ".parquet"])
+    if any(output.exists() and output.samefile(path) for path in paths):
+        raise WiderankError(f"{output} is an input too; choose another name for the output")
+    sources = feature_sources(spec)
+    files = open_logs(paths, spec, sources)
+    names: dict[str, str] = {}
+    types: dict[str, pa.DataType] = {}
+    for file in files:
+        for key, name, kind in zip(_keys(file), distinct_names(file.columns), file.types, strict=True):
+            names.setdefault(key, name)
+            types[key] = kind if types.get(key, kind) == kind else pa.string()
+    header = distinct_names(
+        ["score_input" if name.casefold() == "score" else name for name in names.values()]
+    )
+    rows = 0
+
+    def batches() -> Iterator[list[pa.Array]]:
+        nonlocal rows
+        with progress_bar(None) as show:
+            for file in files:
+                for batch in read_batches(file, sources, all_columns=True):
+                    scores = pa.array(sigmoid(logits(batch.table)))
+                    cells = dict(zip(_keys(file), batch.cells.values(), strict=True))
+                    yield [
+                        *(_as_type(cells.get(key), kind, len(scores)) for key, kind in types.items()),
+                        scores,
+                    ]
+                    rows += len(scores)
+                    show(rows, f"Scored {rows:,} rows")
+
+    if output.suffix.lower() == ".csv":
+        write_csv(output, [*header, "score"], batches())
+    else:
+        write_parquet(
+            output, pa.schema([*zip(header, types.values(), strict=True), ("score", pa.float64())]), batches()
+        )
+    return rows
+
+
+def _keys(file: LogFile) -> list[str]:
+    """What makes a column of one file the same as a column of another."""
+    return distinct_names([folded(name) for name in file.columns])
+
+
+def _as_type(cells: pa.Array | None, kind: pa.DataType, rows: int) -> pa.Array:
+    if cells is None:
+        return pa.nulls(rows, kind)
+    return cells if cells.type == kind else pa.array(as_texts(cells), pa.string())

@@ -1,1 +1,0 @@
-"""The TensorFlow model and its training loop."""

@@ -1,1 +1,0 @@
-"""How good a model is: metrics, the gate and the report."""

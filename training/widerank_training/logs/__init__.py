@@ -1,1 +1,0 @@
-"""Reading and writing tables of rows. Nothing here needs TensorFlow."""

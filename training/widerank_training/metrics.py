@@ -1,0 +1,102 @@
+"""Measures of a click model's quality. All of them honour row weights; one that is undefined is None."""
+
+import numpy as np
+
+from widerank_core.column import Array
+from widerank_core.hashing import MISSING_KEY
+from widerank_core.logits import log_losses, log_odds, sigmoid
+
+Metrics = dict[str, float | int | None]
+
+
+def _tied_runs(labels: Array, scores: Array, weights: Array, groups: Array) -> tuple[Array, Array, Array]:
+    """For each run of equal scores within a group, best first: its group, positive and negative weight."""
+    order = np.lexsort((-scores, groups))
+    scores, groups = scores[order], groups[order]
+    starts = np.flatnonzero(np.append(True, (scores[1:] != scores[:-1]) | (groups[1:] != groups[:-1])))
+    positive, negative = (np.add.reduceat((weights * side)[order], starts) for side in (labels, 1 - labels))
+    return groups[starts], positive, negative
+
+
+def _before_in_group(amounts: Array, groups: Array) -> Array:
+    """The sum of the earlier amounts of the same group. Groups are sorted."""
+    before: Array = amounts.cumsum() - amounts
+    before -= before[groups.searchsorted(groups)]
+    return before
+
+
+def _aucs(labels: Array, scores: Array, weights: Array, groups: Array) -> Array:
+    """By group; NaN where it has one class. A tie counts half."""
+    groups, positive, negative = _tied_runs(labels, scores, weights, groups)
+    right = np.bincount(groups, negative * (_before_in_group(positive, groups) + positive / 2))
+    pairs = np.bincount(groups, positive) * np.bincount(groups, negative)
+    aucs: Array = right / np.where(pairs > 0, pairs, np.nan)
+    return aucs
+
+
+def auc(labels: Array, scores: Array, weights: Array | None = None) -> float | None:
+    weights = np.ones(len(labels)) if weights is None else weights
+    value = float(_aucs(labels, scores, weights, np.zeros(len(labels), np.int32))[0])
+    return None if np.isnan(value) else value
+
+
+def curve_counts(labels: Array, scores: Array, weights: Array) -> tuple[Array, Array]:
+    """The positive and the negative weight at or above each distinct score, from the best down."""
+    _, positive, negative = _tied_runs(labels, scores, weights, np.zeros(len(labels), np.int32))
+    return positive.cumsum(), negative.cumsum()
+
+
+def average_precision(labels: Array, scores: Array, weights: Array) -> float | None:
+    positive, negative = curve_counts(labels, scores, weights)
+    if not positive[-1]:
+        return None
+    return float(
+        np.diff(positive, prepend=0) @ (positive / np.maximum(positive + negative, 1e-300)) / positive[-1]
+    )
+
+
+def _ndcgs(labels: Array, scores: Array, groups: Array) -> Array:
+    """By group, over its whole list; NaN where it has no click. Tied rows share their discounts."""
+    groups, positive, negative = _tied_runs(labels, scores, np.ones(len(labels)), groups)
+    sizes = (positive + negative).astype(np.int64)
+    discounts = np.append(0, (1 / np.log2(np.arange(len(labels)) + 2)).cumsum())
+    ranks = _before_in_group(sizes, groups)
+    gained = np.bincount(groups, positive / sizes * (discounts[ranks + sizes] - discounts[ranks]))
+    ideal = discounts[np.bincount(groups, positive).astype(np.int64)]
+    ndcgs: Array = gained / np.where(ideal > 0, ideal, np.nan)
+    return ndcgs
+
+
+def group_metrics(labels: Array, scores: Array, weights: Array, keys: Array) -> Metrics:
+    """`group_auc` weighs each group by its rows. `ndcg` is the plain mean over groups with a click."""
+    known = keys != MISSING_KEY
+    if not known.any():
+        return {"groups": 0, "group_auc": None, "ndcg": None}
+    labels, scores, weights = labels[known], scores[known], weights[known]
+    groups = np.unique(keys[known], return_inverse=True)[1]
+    aucs, ndcgs = _aucs(labels, scores, weights, groups), _ndcgs(labels, scores, groups)
+    sizes, mixed = np.bincount(groups, weights), ~np.isnan(aucs)
+    return {
+        "groups": len(sizes),
+        "group_auc": float(np.average(aucs[mixed], weights=sizes[mixed])) if mixed.any() else None,
+        "ndcg": float(np.nanmean(ndcgs)) if labels.any() else None,
+    }
+
+
+def measure(labels: Array, logits: Array, weights: Array, groups: Array | None = None) -> Metrics:
+    scores = sigmoid(logits)
+    rate, mean_score = (float(np.average(values, weights=weights)) for values in (labels, scores))
+    loss = float(np.average(log_losses(labels, logits), weights=weights))
+    entropy = float(log_losses(np.array(rate), np.array(log_odds(rate)))) if 0 < rate < 1 else None
+    metrics: Metrics = {
+        "rows": len(labels),
+        "auc": auc(labels, scores, weights),
+        "log_loss": loss,
+        "calibration": mean_score / rate if rate else None,
+        "normalized_entropy": loss / entropy if entropy else None,
+        "pr_auc": average_precision(labels, scores, weights),
+        "accuracy": float(np.average((scores > 0.5) == (labels == 1), weights=weights)),
+        "click_rate": rate,
+        "mean_score": mean_score,
+    }
+    return metrics if groups is None else metrics | group_metrics(labels, scores, weights, groups)

@@ -1,0 +1,1 @@
+"""Wide & Deep in TensorFlow: its inputs, its parameters and its forward pass."""

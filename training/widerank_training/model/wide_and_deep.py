@@ -1,0 +1,78 @@
+"""Wide & Deep, as in section 3 of Cheng et al. 2016, "Wide & Deep Learning for Recommender Systems".
+
+    P(click | x) = sigmoid(w_wide . [x, phi(x)] + w_deep . a_last + b)          (their equation 3)
+
+x is the features, phi(x) their crosses, and a_last the last hidden layer's activations. Both components are
+trained jointly, under one logistic loss. One term is ours: a learned logit for the position where an item was
+shown, which takes position bias out of the other weights.
+"""
+
+from collections.abc import Callable, Sequence
+
+from widerank_core.features.layout import Layout
+from widerank_core.weights import Layer, Weights
+from widerank_training.model.batch import Batch, Tensor
+from widerank_training.model.runtime import tf
+
+Dropout = Callable[[Tensor, int], Tensor]  # From a hidden layer's activations and its number.
+
+
+def logits(layout: Layout, weights: Weights[Tensor], batch: Batch, dropout: Dropout | None = None) -> Tensor:
+    """Section 3.3, joint training: the sum of both components' log odds. One value for each example."""
+    total = weights.bias
+    if weights.wide is not None:
+        total += wide_component(weights.wide, batch)
+    if weights.embeddings is not None:
+        total += deep_component(weights.layers, deep_input(layout, weights.embeddings, batch), dropout)
+    if weights.positions is not None:
+        total += tf.gather(weights.positions, batch.positions)
+    return total
+
+
+def wide_component(weights: Tensor, batch: Batch) -> Tensor:
+    """Section 3.1: a linear model, y = w . [x, phi(x)].
+
+    Every input is 0 or 1, so y is the sum of the weights of the feature values and cross terms that are
+    present.
+    """
+    terms = [tf.reduce_sum(tf.gather(weights, batch.indices), 1)]
+    for part in batch.lists + batch.crosses:
+        terms.append(
+            tf.math.unsorted_segment_sum(tf.gather(weights, part.indices), part.owners, tf.size(batch.labels))
+        )
+    return tf.add_n(terms)
+
+
+def deep_input(layout: Layout, embeddings: Tensor, batch: Batch) -> Tensor:
+    """Section 3.2: each field's embedding (for a list, the mean), concatenated with the dense inputs."""
+    count, parts = tf.size(batch.labels), []
+    if embedded := len(layout.embedded_singles):
+        singles = _embed(embeddings, tf.reshape(batch.indices[:, :embedded], [-1]))
+        parts.append(tf.reshape(singles, [count, embedded * embeddings.shape[1]]))
+    parts += [
+        tf.sparse.segment_mean(embeddings, p.indices, p.owners, num_segments=count) for p in batch.lists
+    ]
+    return tf.concat([*parts, batch.dense] if layout.dense else parts, 1)
+
+
+def deep_component(layers: Sequence[Layer[Tensor]], activations: Tensor, dropout: Dropout | None) -> Tensor:
+    """Section 3.2: a feed-forward network, a_(l+1) = relu(W_l a_l + b_l), with a linear output."""
+    *hidden, output = layers
+    for number, layer in enumerate(hidden):
+        activations = tf.nn.relu(tf.nn.bias_add(activations @ layer.kernel, layer.bias))
+        activations = dropout(activations, number) if dropout else activations
+    return tf.reshape(tf.nn.bias_add(activations @ output.kernel, output.bias), [-1])
+
+
+def _embed(table: Tensor, indices: Tensor) -> Tensor:
+    """`tf.gather`, with its gradient as a sparse matrix product: a segment sum takes three times as long."""
+
+    def gradient(upstream: Tensor) -> Tensor:
+        ones = tf.SparseTensor(
+            tf.transpose(tf.cast([indices, tf.range(tf.size(indices))], tf.int64)),
+            tf.ones_like(indices, tf.float32),
+            tf.cast([tf.shape(table)[0], tf.size(indices)], tf.int64),
+        )
+        return tf.sparse.sparse_dense_matmul(ones, upstream)
+
+    return tf.custom_gradient(lambda rows: (tf.gather(rows, indices), gradient))(table)

@@ -1,0 +1,1 @@
+"""Schema inference: `widerank init` drafts a spec from a log."""

@@ -1,0 +1,76 @@
+"""An even, bounded sample of a log's raw cells, from its first row to its last."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from widerank_core.column import Array
+from widerank_core.errors import WiderankError
+from widerank_core.hashing import uniform
+from widerank_core.io.formats import LogFile, open_log
+from widerank_core.io.output import as_texts
+from widerank_core.progress import progress_bar
+from widerank_core.spec.schema import Data
+
+_MOST_ROWS = 100_000
+_MOST_BYTES = 2**27
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Its rows are in a random order."""
+
+    files: list[LogFile]
+    cells: dict[str, pa.Array]  # Of the columns that have a name, and that all files have.
+    not_everywhere: list[str]
+    file_numbers: Array
+    rows: Array  # Each row's index within its file.
+
+    def locate(self, index: int) -> str:
+        return self.files[int(self.file_numbers[index])].locate(int(self.rows[index]))
+
+
+def read_sample(paths: Sequence[Path], data: Data, label: str) -> Sample:
+    files = [open_log(path, data, [label]) for path in paths]
+    for file in files:
+        file.require(label)
+    named = [name for name in files[0].columns if name]
+    names = [name for name in named if all(file.find(name) is not None for file in files)]
+    places = [[file.require(name) for name in names] for file in files]
+    types = [
+        {file.types[at[column]] for file, at in zip(files, places, strict=True)}
+        for column in range(len(names))
+    ]
+    parts: list[pa.Table] = []
+    share, seen = 1.0, 0
+    with progress_bar(None) as show:
+        for number, file in enumerate(files):
+            first = seen
+            for arrays in file.batches(places[number]):
+                rows = np.arange(seen, seen := seen + len(arrays[0]))
+                draws = uniform(rows.astype(np.uint64), "sample")
+                kept = np.flatnonzero(draws < share)
+                cells = [
+                    _in_one_type(array.take(kept), kinds) for array, kinds in zip(arrays, types, strict=True)
+                ]
+                columns = [draws[kept], np.full(len(kept), number), rows[kept] - first, *cells]
+                parts.append(pa.table(columns, names=list(map(str, range(len(columns))))))
+                while sum(map(len, parts)) > _MOST_ROWS or sum(part.nbytes for part in parts) > _MOST_BYTES:
+                    share, table = share / 2, pa.concat_tables(parts)
+                    parts = [table.filter(table[0].to_numpy() < share)]
+                show(seen, f"Reading {file.path.name}: {seen:,} rows")
+    if not seen:
+        raise WiderankError(f"{paths[0]} has no rows")
+    table = pa.concat_tables(parts)
+    _, numbers, indices, *cells = (
+        c.combine_chunks() for c in table.take(table[0].to_numpy().argsort()).columns
+    )
+    others = [name for name in named if name not in names]
+    return Sample(files, dict(zip(names, cells, strict=True)), others, numbers.to_numpy(), indices.to_numpy())
+
+
+def _in_one_type(cells: pa.Array, types: set[pa.DataType]) -> pa.Array:
+    return cells if len(types) == 1 else pa.array(as_texts(cells), pa.string())

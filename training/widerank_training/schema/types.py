@@ -1,0 +1,161 @@
+"""Which type of feature a column's values make."""
+
+import re
+from collections.abc import Callable, Sequence
+from datetime import date, datetime
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from widerank_core.column import Array
+from widerank_core.errors import BadValue, shown
+from widerank_core.features.feature import Feature, each
+from widerank_core.features.kinds.categories import Categories
+from widerank_core.features.kinds.category import Category, category
+from widerank_core.features.kinds.number import MISSING_WORDS, NUMBER, Number, numbers, with_decimal_point
+from widerank_core.features.kinds.time import Time, epoch_seconds
+from widerank_training.schema import hints
+from widerank_training.schema.quantities import looks_like_codes
+
+_TRIED = 2_000  # Distinct values.
+_COMPACT_TIMES = ("%Y%m%d", "%y%m%d%H", "%Y%m%d%H", "%Y%m%d%H%M", "%Y%m%d%H%M%S", "%y%m%d")
+_CLOCKS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p", " %H:%M:%S.%f")
+_DAY_AND_MONTH = re.compile(r"[0-9]{1,2}([./-])[0-9]{1,2}\1(?:[0-9]{4}|[0-9]{2})(?: .*)?")
+_COMMA_NUMBER = re.compile(r"[+-]?(?:[0-9]+|[0-9]{1,3}(?:\.[0-9]{3})+(?=,))(?:,[0-9]+)?")
+# Such as 1,234.5 or $9.99 or 12 kg.
+_DRESSED_NUMBER = re.compile(
+    r"[+-]?[$€£¥]? ?[0-9]+(?:[, '][0-9]{3})*(?:[.,][0-9]+)? ?(?:[$€£¥%]|[A-Za-z]{1,3})?"
+)
+_LEADING_ZERO = re.compile(r"0[0-9]")
+_MOSTLY = 0.98
+
+
+def kind_of(name: str, values: Sequence[Any], labels: Array, decimal: str) -> Feature:
+    """Raises BadValue where the values have more than one reading, or a few of them are broken."""
+    if any(isinstance(value, list) for value in values):
+        return Categories()
+    if any(isinstance(value, date) for value in values):
+        return Time()
+    # Not by the value rules: to them a whole float past 2^53 is a broken id, and here it may be a quantity.
+    texts = [repr(value) if isinstance(value, float) and abs(value) > 1e15 else value for value in values]
+    texts = each(lambda value: value.strip() if isinstance(value, str) else category(value), texts)
+    distinct = [text for text in dict.fromkeys(texts) if text.lower() not in MISSING_WORDS]
+    if not distinct:
+        return Category()
+    try:
+        if time := _time(name, distinct[:_TRIED]):
+            return time
+        if _are_numbers(name, distinct, texts, decimal):
+            parsed = numbers(each(with_decimal_point, texts) if decimal == "," else texts)
+            return Category() if _are_codes(name, distinct, parsed, labels) else Number()
+    except _Unclear as unclear:
+        raise BadValue(f"{shown(unclear.text)} {unclear.reason}", texts.index(unclear.text)) from None
+    separator = _separator(distinct[:_TRIED])
+    return Categories(separator=separator) if separator else Category()
+
+
+class _Unclear(Exception):
+    def __init__(self, text: str, reason: str) -> None:
+        self.text, self.reason = text, reason
+
+
+def _all_fit(read: Callable[[str], object], texts: Sequence[str]) -> bool:
+    try:
+        return all(map(read, texts))
+    except (BadValue, ValueError):
+        return False
+
+
+def _time(name: str, texts: list[str]) -> Feature | None:
+    def fits(time_format: str, exactly: bool = False) -> bool:
+        def read(text: str) -> bool:
+            moment = datetime.strptime(text, time_format)
+            return not exactly or (moment.strftime(time_format) == text and 1990 <= moment.year < 2050)
+
+        return _all_fit(read, texts)
+
+    if all(map(NUMBER.fullmatch, texts)):
+        named = hints.suggests(name, hints.TIME)
+        if hints.names_an_id(name) or not (named or len(texts) >= 20):
+            return None
+        first, digits = texts[0], [text.removesuffix(".0") for text in texts]
+        texts, epochs = digits, _all_fit(lambda text: 1e9 < epoch_seconds(text) < 2e9 or named, texts)
+        if compact := next(
+            (f for f in _COMPACT_TIMES if (named or "%Y" in f) and fits(f, exactly=True)), None
+        ):
+            return Time(format=compact)
+        if {"date", "timestamp", "datetime"} & set(hints.words_of(name)) and all(
+            3e4 < float(t) < 7e4 for t in texts
+        ):
+            raise _Unclear(
+                first, "looks like a spreadsheet's day number. Save the column as dates, such as 2024-01-31"
+            )
+        return Time() if epochs else None
+    if (mark := _DAY_AND_MONTH.fullmatch(texts[0])) and all(map(_DAY_AND_MONTH.fullmatch, texts)):
+        forms = product((("%d", "%m"), ("%m", "%d")), ("%Y", "%y"), _CLOCKS)
+        fitting = [f for order, year, clock in forms if fits(f := mark[1].join([*order, year]) + clock)]
+        if len(fitting) > 1:
+            setting = f'context.{name}={{type: time, format: "{fitting[0]}"}}'
+            raise _Unclear(
+                texts[0], f"could have the day or the month first; give its format, as in --set '{setting}'"
+            )
+        if fitting:
+            return Time(format=fitting[0])
+    return Time() if _all_fit(epoch_seconds, texts) else None
+
+
+def _are_numbers(name: str, distinct: list[str], texts: list[str], decimal: str) -> bool:
+    others = [text for text in distinct if not NUMBER.fullmatch(text)]
+    if not others:
+        return True
+    if all(map(_COMMA_NUMBER.fullmatch, distinct)):
+        if decimal == ",":
+            return True
+        raise _Unclear(
+            others[0],
+            "could be a number with a decimal comma, or a list. For a number, pass --set data.decimal=, and "
+            f"for a list, --set 'context.{name}={{type: categories, separator: \",\"}}'",
+        )
+    if hints.names_an_id(name):
+        return False
+    # A stray word must not turn a column of amounts into categories unnoticed.
+    strays, is_amount = (
+        set(others),
+        hints.suggests(name, hints.QUANTITY) or any("." in text for text in distinct),
+    )
+    few = sum(text in strays for text in texts) < (1 - _MOSTLY) * len(texts)
+    if is_amount and len(distinct) > 20 and (few or all(map(_DRESSED_NUMBER.fullmatch, others))):
+        raise _Unclear(
+            others[0],
+            "is not a number, though others in the column are. Mend it, or pass --set "
+            f"context.{name}=category",
+        )
+    return False
+
+
+def _are_codes(name: str, distinct: list[str], parsed: Array, labels: Array) -> bool:
+    if hints.names_an_id(name) or any(map(_LEADING_ZERO.match, distinct)):
+        return True
+    if (parsed % 1 > 0).any():
+        return False
+    if np.nanmax(np.abs(parsed)) >= 2**53:
+        return all(text.lstrip("-").isdigit() for text in distinct)
+    if hints.suggests(name, hints.QUANTITY) != hints.suggests(name, hints.KIND):
+        return hints.suggests(name, hints.KIND)
+    is_an_id = hints.names_the_id_of(name, hints.USER | hints.ITEM)
+    return is_an_id or looks_like_codes(parsed, labels)
+
+
+def _separator(texts: list[str]) -> str | None:
+    """A list's values turn up again in other lists. Words of a name or an address mostly do not."""
+    if all(text == "[]" or Categories(separator="\0").items(text) != [text] for text in texts):
+        return "|"  # Printed lists need none.
+    for separator in "|;, ":
+        lists = [[item.strip() for item in text.split(separator)] for text in texts]
+        items, several = [item for parts in lists for item in parts], sum(len(parts) > 1 for parts in lists)
+        recur = len(set(items)) < 0.7 * len(items) and len(set(map(len, lists))) > 1
+        are_ids = all(any(map(str.isdigit, item)) for item in items)
+        if several >= 0.2 * len(texts) and (separator == "|" or are_ids or (recur and separator != " ")):
+            return separator
+    return None

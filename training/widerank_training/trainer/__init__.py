@@ -1,0 +1,1 @@
+"""Training: optimisers, the loop, hyperparameter tuning, warm starts and several workers."""

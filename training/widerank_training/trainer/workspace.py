@@ -1,0 +1,80 @@
+"""A run's folder in the store, apart from the versions: prepared rows and the last checkpoint."""
+
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+from widerank_core.errors import WiderankError
+from widerank_core.files import hold, remove_unless_held
+from widerank_core.hashing import digest, file_digest
+from widerank_core.progress import say
+from widerank_core.spec.schema import Spec
+from widerank_core.store.store import OWNER, Store, claim
+from widerank_training.dataset.log import log_files
+from widerank_training.dataset.plan import PreparedData
+
+_RUNS = ".checkpoints"
+
+
+def run_identity(spec: Spec, previous: str | None, workers: int) -> str:
+    """A checkpoint suits only a run with the same spec, data, starting point and number of workers."""
+    settings = spec.model_dump_json(
+        exclude={"training": {"checkpoint_seconds"}, "data": {"train", "validation"}}
+    )
+    contents = [[file_digest(path) for path in paths] for paths in log_files(spec)]
+    return digest(f"{settings} {contents} {previous} {workers}".encode())
+
+
+@contextmanager
+def workspace(store: Store, identity: str, resume: bool) -> Iterator[PreparedData]:
+    """The folder is removed at the end, unless the run was interrupted after its rows were prepared."""
+    runs = store.root / _RUNS
+    with store.locked():
+        found = _resumable(runs, identity) if resume else None
+        for folder in runs.glob("*"):
+            if not PreparedData(folder).plan_file.exists():
+                remove_unless_held(folder, OWNER)
+        folder = found[0] if found else runs / f"{identity}-{uuid.uuid4().hex[:8]}"
+        owner = found[1] if found else claim(folder)
+    prepared, worth_keeping = PreparedData(folder), False
+    try:
+        yield prepared
+    except BaseException as error:
+        # A mistake in the spec or the data would only come back.
+        worth_keeping = prepared.plan_file.exists() and type(error) is not WiderankError
+        if worth_keeping:
+            say("The checkpoint is kept: run the same command with --resume to go on.")
+        raise
+    finally:
+        if not worth_keeping:
+            shutil.rmtree(folder, ignore_errors=True)
+        owner.close()
+        with suppress(OSError), store.locked():
+            runs.rmdir()
+
+
+def discard_other_runs(store: Store) -> None:
+    """Once a new run is under way, the checkpoints of dead ones are only taking up space."""
+    with store.locked():
+        for folder in (store.root / _RUNS).glob("*"):
+            remove_unless_held(folder, OWNER)
+
+
+def _resumable(runs: Path, identity: str) -> tuple[Path, IO[bytes]] | None:
+    others = False
+    for folder in runs.glob("*"):
+        if PreparedData(folder).plan_file.exists() and (owner := hold(folder / OWNER, exclusive=True)):
+            if folder.name.startswith(identity):
+                return folder, owner
+            owner.close()
+            others = True
+    if others:
+        raise WiderankError(
+            "cannot resume: the checkpoint is for another spec, other data, another live version or another "
+            "number of workers. Undo the change, or train without --resume"
+        )
+    say("There is no checkpoint to resume from; starting at the beginning.")
+    return None
