@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 
 import numpy as np
 
-from widerank_core.errors import WiderankError
+from widerank_core.errors import WiderankError, shown
 from widerank_core.weights import Weights
 from widerank_training.model.batch import TableRows, Tensor
 from widerank_training.model.runtime import tf
@@ -38,6 +38,11 @@ class Cluster:
         try:
             config = json.loads(os.environ.get("TF_CONFIG") or "{}")
             jobs = config.get("cluster", {})
+            if other := {*jobs, config.get("task", {}).get("type", "worker")} - {"chief", "worker"}:
+                raise WiderankError(
+                    f"TF_CONFIG names a task of type {shown(min(other))}, but only `chief` and `worker` can "
+                    "train together. List every machine as one of those"
+                )
             tasks = [(job, index) for job in ("chief", "worker") for index in range(len(jobs.get(job, ())))]
             if len(tasks) < 2:
                 return None
