@@ -11,24 +11,26 @@ WIDERANK := $(BIN)/widerank
 UV := $(BIN)/uv
 INSTALL := $(UV) pip install --quiet --compile-bytecode --python $(BIN)/python --constraint requirements.lock
 UV_VERSION := 0.14.0
+PYTHONS := 3.11 3.12 3.13 3.14
+TRAINER := $(VENV)/.$(if $(CUDA),cuda,train)
 
-.PHONY: demo train-export serve daily up down test check check-docker lock redis-server chromium
+.PHONY: demo train-export serve daily up down test check check-lock check-docker lock redis-server chromium
 .PHONY: bench bench-quality bench-train bench-faults bench-loop
 
-demo: $(VENV)/.train
+demo: $(TRAINER)
 	$(WIDERANK) demo $(ARGS)
 
 # Without SPEC, this trains on the demo's simulated log.
-train-export: $(VENV)/.train
+train-export: $(TRAINER)
 	$(if $(SPEC),,$(WIDERANK) simulate)
 	$(WIDERANK) train "$(or $(SPEC),widerank-demo/shop.yaml)" --store "$(STORE)" $(if $(DATA),--train "$(DATA)") $(ARGS)
 
 serve: $(VENV)/.serve
 	$(WIDERANK) serve --store "$(STORE)" $(ARGS)
 
-daily: $(VENV)/.train
+daily: $(TRAINER)
 	$(if $(SPEC),,$(error Name the model's spec: make daily SPEC=spec.yaml))
-	sh scripts/daily $(WIDERANK) "$(SPEC)" "$(STORE)" "$(LOG_DIR)" "$(DAYS_DIR)" "$(WINDOW)" $(ARGS)
+	$(WIDERANK) daily "$(SPEC)" --store "$(STORE)" --log-dir "$(LOG_DIR)" --days-dir "$(DAYS_DIR)" --window "$(WINDOW)" $(ARGS)
 
 up:
 	docker compose up --build --detach $(ARGS)
@@ -45,6 +47,14 @@ check: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The lock must have a wheel of each package, for each Python that the README names.
+check-lock: $(UV)
+	for version in $(PYTHONS); do \
+		$(UV) pip compile --quiet --python-version $$version --python-platform x86_64-manylinux_2_28 \
+			--only-binary :all: --constraint requirements.lock pyproject.toml --extra train --group dev \
+			>/dev/null || exit 1; \
+	done
 
 check-docker: $(VENV)/.dev
 	$(BIN)/hadolint docker/*.Dockerfile
@@ -76,7 +86,7 @@ lock: $(UV)
 		pyproject.toml --all-extras --group dev --group bench --output-file requirements.lock
 
 $(UV):
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Widerank needs Python 3.11 or newer; name one with PYTHON=")'
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Widerank needs Python 3.11 to 3.14; name one with PYTHON=")'
 	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || sh scripts/install-package python3-venv
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --disable-pip-version-check uv==$(UV_VERSION)
@@ -87,6 +97,10 @@ $(VENV)/.serve: pyproject.toml requirements.lock | $(UV)
 
 $(VENV)/.train: pyproject.toml requirements.lock | $(UV)
 	$(INSTALL) --editable ".[train]"
+	@touch $@
+
+$(VENV)/.cuda: $(VENV)/.train
+	$(INSTALL) --editable ".[cuda]"
 	@touch $@
 
 $(VENV)/.dev: $(VENV)/.train

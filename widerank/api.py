@@ -1,6 +1,5 @@
 """`widerank.train`."""
 
-import glob
 from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
@@ -8,8 +7,8 @@ from typing import Any
 
 from widerank.outcome import Outcome
 from widerank_core.errors import WiderankError
-from widerank_core.progress import say
 from widerank_core.spec.loading import load_spec, spec_from_mapping
+from widerank_core.spec.overrides import with_training_files
 from widerank_core.store.store import Store
 
 
@@ -31,20 +30,15 @@ def train(
     loaded = (
         spec_from_mapping(spec, overrides) if isinstance(spec, Mapping) else load_spec(Path(spec), overrides)
     )
-    if paths := tuple(map(_anchored, [data] if isinstance(data, str | Path) else data)):
-        loaded = loaded.model_copy(update={"data": loaded.data.model_copy(update={"train": paths})})
+    if paths := [data] if isinstance(data, str | Path) else data:
+        loaded = with_training_files(loaded, paths)
     require_train_extra()
     from widerank import pipeline
 
-    outcome = pipeline.run(loaded, Store(store), warm_start, resume, promote)
-    if outcome.refusals:
-        say("\n- ".join([f"Version {outcome.version} is kept but not promoted:", *outcome.refusals]))
-    return outcome
-
-
-def _anchored(pattern: str | Path) -> str:
-    path = Path(pattern).expanduser()
-    return glob.escape(str(path.absolute())) if path.exists() else str(path)
+    live = Store(store).state().live if warm_start else None
+    if warm_start and live is None:
+        raise WiderankError(f"--warm-start continues from the live version, and {store} has none")
+    return pipeline.train(loaded, Store(store), live, resume, "if it passes" if promote else "never")
 
 
 def require_train_extra() -> None:

@@ -9,7 +9,7 @@ class Outcome:
 
     version: int | None  # None on a worker that is not the chief of its cluster.
     promoted: bool
-    metrics: dict[str, float | int | None] = field(default_factory=dict)  # On held-out rows.
+    metrics: dict[str, float | int | None] = field(default_factory=dict)  # On test rows.
     gate: dict[str, float] = field(default_factory=dict)  # The comparison with the live version.
     refusals: list[str] = field(default_factory=list)
     report: str | None = None  # The path of the version's HTML report.

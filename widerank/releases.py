@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -91,7 +92,7 @@ def prune(store: Store, keep: int) -> list[int]:
         return removed
 
 
-def replace_catalog(store: Store, path: Path, overrides: Sequence[str] = ()) -> int:
+def replace_catalog(store: Store, path: Path, overrides: Sequence[str] = (), force: bool = False) -> int:
     """Returns the number of items. The file must suit every version that serves."""
     with store.draft() as folder:
         first, *_ = store.state().serving or store.versions()[-1:] or [store.live_version()]
@@ -100,6 +101,11 @@ def replace_catalog(store: Store, path: Path, overrides: Sequence[str] = ()) -> 
         spec = with_reading_overrides(spec, ["data.columns=[]", "data.skip_rows=0", *overrides])
         items = write_catalog(path, spec, Catalog(folder))
         with store.locked():
+            if not force and items < (before := _catalog_items(store)) / 2:
+                raise WiderankError(
+                    f"{path} has {items:,} items, under half of the catalog's {before:,}. To replace "
+                    "them all, pass --force"
+                )
             for version in store.state().serving:
                 try:
                     dry_run(store, version, Catalog(folder))
@@ -108,14 +114,24 @@ def replace_catalog(store: Store, path: Path, overrides: Sequence[str] = ()) -> 
             name = uuid.uuid4().hex
             store.catalogs.mkdir(exist_ok=True)
             move_into_place(folder, store.catalogs / name)
-            store.update(catalog=name)
+            replaced = store.catalog(store.state())
+            store.update(catalog=name, previous_catalog=store.state().catalog)
             _remove_old_catalogs(store)
+    if replaced:
+        say(f"To undo this: widerank items {replaced.items_file} --store {store.root} --force")
     return items
+
+
+def _catalog_items(store: Store) -> int:
+    """A damaged catalog counts as empty, since a new one is the remedy."""
+    with suppress(DamagedStore):
+        return catalog.record().items if (catalog := store.catalog(store.state())) else 0
+    return 0
 
 
 def _remove_old_catalogs(store: Store) -> None:
     for folder in store.catalogs.glob("*"):
-        if folder.name != store.state().catalog:
+        if folder.name not in (store.state().catalog, store.state().previous_catalog):
             remove_unless_held(folder, ITEMS)
 
 

@@ -48,7 +48,7 @@ class _TimedChecks(Loop):
 
 
 def _epoch_speeds(spec, prepared, trainer, batch_size):
-    """Rows per second over a whole epoch, and over the same epoch less its checks on held-out rows."""
+    """Rows per second over a whole epoch, and over the same epoch less its checks on validation rows."""
     loop, started = (
         _TimedChecks(Run(spec, prepared, None), Hyperparameters(batch_size=batch_size), trainer),
         time.perf_counter(),
@@ -84,7 +84,7 @@ def beside_keras():
     for table_rows, keras_steps in ((100_000, 300), (5_000_000, 12)):
         with tempfile.TemporaryDirectory(dir=WORK) as folder:
             results += _speeds_beside_keras(folder, table_rows, keras_steps)
-    header = ["Table rows", "Batch", "Keras fit", "Widerank", "With its held-out checks"]
+    header = ["Table rows", "Batch", "Keras fit", "Widerank", "With its validation"]
     print_table("Rows per second", header, results)
 
 
@@ -125,7 +125,7 @@ def _timed_run(spec, store):
 
     time_calls_of(pipeline, "prepare")
     time_calls_of(Loop, "run")
-    pipeline.run(spec_from_mapping(json.loads(spec)), Store(store), False, False, True)
+    pipeline.train(spec_from_mapping(json.loads(spec)), Store(store), None, False, "if it passes")
     print(json.dumps(seconds))
 
 

@@ -44,6 +44,6 @@ def shown(value: object, limit: int = 60) -> str:
 
 def suggestion(name: str, known: Iterable[str]) -> str:
     """' Did you mean "x"?' for the nearest known name, or nothing if none is near."""
-    by_folded = {option.casefold(): option for option in known}
+    by_folded = {option.casefold(): option for option in known if option != name}
     nearest = difflib.get_close_matches(name[:100].casefold(), by_folded, n=1)
     return f" Did you mean {shown(by_folded[nearest[0]])}?" if nearest else ""

@@ -4,10 +4,11 @@ import fcntl
 import io
 import os
 import shutil
+import tempfile
 import uuid
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -17,6 +18,8 @@ from widerank_core.column import Array
 from widerank_core.errors import DamagedStore
 
 LARGE_FILE_BYTES = 2**25
+OWNER = "owner"  # The file in a working folder that its process keeps locked.
+_SCRATCH = ".widerank-draft-"
 
 
 def flush(path: Path) -> None:
@@ -35,15 +38,39 @@ def move_into_place(draft: Path, target: Path) -> None:
     flush(target.parent)
 
 
+def claim(folder: Path) -> IO[bytes]:
+    """Make a working folder that `remove_unless_held(folder, OWNER)` spares while the result is open."""
+    unclaimed = folder.with_name(f".new-{uuid.uuid4().hex}")  # Under its own name it is never seen unlocked.
+    unclaimed.mkdir(mode=0o700 if folder.parent == Path(tempfile.gettempdir()) else 0o777)
+    (unclaimed / OWNER).touch()
+    owner = hold(unclaimed / OWNER, exclusive=True)
+    assert owner
+    unclaimed.rename(folder)
+    return owner
+
+
+@contextmanager
+def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
+    """An empty folder that is removed at the end. Those that killed processes left in `parent` go first."""
+    parent = parent or Path(tempfile.gettempdir())
+    for stale in parent.glob(f"{_SCRATCH}*"):
+        with suppress(OSError):  # It may be another user's.
+            remove_unless_held(stale, OWNER)
+    folder = parent / f"{_SCRATCH}{uuid.uuid4().hex}"
+    with claim(folder):
+        try:
+            (folder / "content").mkdir()
+            yield folder / "content"
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
 @contextmanager
 def replacing(target: Path) -> Iterator[Path]:
     """A path to write to, which replaces `target` if the block ends well."""
-    draft = target.with_name(f".{uuid.uuid4().hex}-{target.name}")
-    try:
-        yield draft
-        move_into_place(draft, target)
-    finally:
-        draft.unlink(missing_ok=True)
+    with scratch_folder(target.parent) as folder:
+        yield folder / target.name
+        move_into_place(folder / target.name, target)
 
 
 def map_array(path: Path) -> Array:

@@ -15,7 +15,6 @@ from widerank_core.inference.onnx_model import OnnxModel
 from widerank_core.logits import sigmoid
 from widerank_core.progress import say
 from widerank_core.sections import SIDES
-from widerank_core.store.bundle import write_vocabularies
 from widerank_core.weights import Weights
 from widerank_export.activations import measure_activations
 from widerank_export.deep import Float32Deep
@@ -40,7 +39,6 @@ class Exporter:
         weights = self.weights
         if not np.isfinite([array.sum() for array in weights.flat()]).all():
             raise WiderankError("training gave a weight that is NaN or infinite; lower the learning rates")
-        write_vocabularies(self.folder, self.tables)
         write_graphs(
             self.folder, self.layout, weights, Float32Deep(self.layout, weights) if weights.layers else None
         )
@@ -49,32 +47,31 @@ class Exporter:
         if not gap <= PARITY_TOLERANCE:
             raise WiderankError(
                 f"the ONNX graph's scores differ from TensorFlow's by {gap:.1e}, past the limit of "
-                f"{PARITY_TOLERANCE:.0e}, so nothing is published"
+                f"{PARITY_TOLERANCE:.0e}"
             )
         say(f"ONNX matches TensorFlow within {gap:.1e} on {len(tensorflow_logits):,} rows")
         return model
 
     def int8(
-        self, float32: OnnxModel, training_rows: Table, held_out_loss: Callable[[OnnxModel], float]
+        self, float32: OnnxModel, training_rows: Table, validation_loss: Callable[[OnnxModel], float]
     ) -> OnnxModel:
         """Replace the float32 graphs, unless that costs too much quality."""
         if not self.weights.layers:
             say("A wide model has no layers to quantise; it stays float32")
             return float32
-        before = held_out_loss(float32)
+        before = validation_loss(float32)
         rows = next(split_by_cross_terms(training_rows, self.layout.crossed, _ROWS_FOR_SCALES))
         sample = {side: float32.encoders[side](rows, float32.vocabularies) for side in SIDES}
         activations = measure_activations(self.folder, self.layout, self.weights, sample)
         weights, activations = without_idle_units(self.weights, activations)
         write_graphs(self.folder, self.layout, weights, Int8Deep(self.layout, weights, activations))
         model = self._load()
-        after = held_out_loss(model)
-        outcome = (
-            f"int8 changes the held-out log loss from {before:.5f} to {after:.5f} ({after / before - 1:+.3%})"
-        )
+        after = validation_loss(model)
+        change = after / before - 1
+        outcome = f"int8 changes the validation log loss from {before:.5f} to {after:.5f} ({change:+.3%})"
         if not after <= before * (1 + INT8_TOLERANCE):
             raise WiderankError(
-                f"{outcome}, past the limit of {INT8_TOLERANCE:.1%}; set export.precision: float32"
+                f"{outcome}, past the limit of {INT8_TOLERANCE:.1%}; pass --set export.precision=float32"
             )
         say(outcome)
         return model

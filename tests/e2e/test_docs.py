@@ -167,3 +167,9 @@ def test_links_lead_somewhere(path):
             assert anchor in [
                 re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings
             ]
+
+
+def test_ci_resolves_the_lock_for_each_python_that_the_readme_names():
+    checked = re.search("PYTHONS := (.*)", page("Makefile"))[1].split()
+    assert f"Python {checked[0]} to {checked[-1]}" in page("README.md")
+    assert "check-lock" in page(".ci/run")

@@ -1,5 +1,6 @@
 """Planted signals, which the model must find."""
 
+import json
 import re
 
 import numpy as np
@@ -118,22 +119,23 @@ def test_held_out_rows_are_the_latest_and_shape_no_vocabulary(tmp_path):
     time, random = np.arange(2000), np.random.default_rng(0)
     log = {
         "t": 1.7e9 + time,
-        "item": np.where(time >= 1800, "late", "early"),
+        "item": np.where(time >= 1600, "late", "early"),
         "user": time,
         "y": random.random(2000) < 0.5,
     }
     spec = quick(PAIRS | {"context": {"user": "number"}}, time="t", crosses=[], model={"kind": "wide"})
     train(tmp_path / "m", spec, log)
     manifest = Store(tmp_path / "m").bundle(1).manifest
-    assert (manifest.training_rows, manifest.rates["item"].unknown) == (1800, 1)
-    assert max(edge for field in manifest.layout.dense for edge in field.edges) < 1800
+    assert (manifest.training_rows, manifest.rates["item"].unknown) == (1600, 1)
+    assert max(edge for field in manifest.layout.dense for edge in field.edges) < 1600
 
 
 def test_defaults_search_over_hyperparameters_and_keep_the_best(tmp_path, capsys):
-    outcome = train(tmp_path / "m", shop_spec() | {"training": {"epochs": 2}}, SHOP.log(4000))
+    train(tmp_path / "m", shop_spec() | {"training": {"epochs": 2}}, SHOP.log(4000))
     losses = list(map(float, re.findall(r"Hyperparameters \d+ .* loss (\S+)", capsys.readouterr().err)))
     assert len(set(losses)) > 1
-    assert outcome.metrics["log_loss"] == pytest.approx(min(losses), abs=3e-3)
+    notes = json.loads((tmp_path / "m/1/training/notes.json").read_text())
+    assert notes["progress"]["best"]["validation_loss"] == pytest.approx(min(losses), abs=1e-4)
 
 
 def test_the_paper_s_recipe_stays_selectable(tmp_path):
@@ -182,17 +184,17 @@ def test_checks_before_training_give_a_count_and_an_example(tmp_path, capsys):
     kinds = {"row": "category", "rare": "category", "dwell": "number", "bought": "category"}
     train(tmp_path / "m", shop_spec(context=kinds, model={"kind": "wide"}), replaced(log, **extra))
     said = capsys.readouterr().err
-    assert re.search(r'row has 2,700 distinct values in 2,700 rows \(such as "\d+"\)', said)
-    assert re.search(r'rare is missing in 2,673 of 2,700 rows.*"x"', said)
-    assert re.search(r"dwell looks like a leak.* 2,700 of 2,700 rows \(such as 9.5", said)
-    assert re.search(r'bought looks like a leak: all \d+ of 2,700 rows.*"1"', said)
+    assert re.search(r'row has 2,400 distinct values in 2,400 rows \(such as "\d+"\)', said)
+    assert re.search(r'rare is missing in 2,376 of 2,400 rows.*"x"', said)
+    assert re.search(r"dwell looks like a leak.* 2,400 of 2,400 rows \(such as 9.5", said)
+    assert re.search(r'bought looks like a leak: all \d+ of 2,400 rows.*"1"', said)
 
 
 @pytest.mark.parametrize(
     ("labels", "changes", "message"),
     [
         (["0", "1", "maybe", "1"], {}, r'row 3, column clicked: "maybe" is neither.* 250 row'),
-        (["0"] * 4, {}, "single class: all 900 training rows are negative"),
+        (["0"] * 4, {}, "single class: all 800 training rows are negative"),
         (
             ["0", "1"] * 2,
             {
@@ -208,3 +210,29 @@ def test_a_failed_run_leaves_no_store(tmp_path, labels, changes, message):
     with pytest.raises(WiderankError, match=message):
         train(tmp_path / "m", shop_spec(**changes), replaced(SHOP.log(1000), clicked=labels * 250))
     assert not (tmp_path / "m").exists()
+
+
+def test_a_first_log_that_counts_from_zero_shifts_no_score(tmp_path):
+    def log(seed, first):
+        random = np.random.default_rng(seed)
+        item, place = random.integers(50, size=30_000), random.integers(3, size=30_000)
+        return {
+            "user": random.integers(999, size=30_000),
+            "item": item,
+            "at": place + first,
+            "y": random.random(30_000) < 0.4 * 0.5**place,
+        }
+
+    spec = quick(PAIRS, position="at", crosses=[], model={"kind": "wide"})
+    for store, first in ((tmp_path / "m", 0), (tmp_path / "from one", 1)):
+        train(store, spec, log(0, first))
+        assert train(store, spec, log(1, first=1), warm_start=True).promoted
+    mixed, even = (by_id(Scorer.load(tmp_path / name).score({}, range(50))) for name in ("m", "from one"))
+    assert mixed == even
+    assert np.mean(list(mixed.values())) == pytest.approx(0.4, abs=0.03)
+    files = [save(tmp_path / f"{first}.parquet", log(3, first)) for first in (0, 1)]
+    losses = [
+        cli("evaluate", *of, "--store", tmp_path / "m", "--json").json["log_loss"]
+        for of in (files[:1], files[1:], files)
+    ]
+    assert losses == pytest.approx([losses[0]] * 3)

@@ -61,7 +61,7 @@ def test_it_warm_starts(store, expected):
     outcome = train(store, SPEC, log(4000, day=1, first_position=0), warm_start=True)
     assert outcome.promoted
     versions = cli("versions", "--store", store, "--json").json
-    assert versions[-1]["training_rows"] == 3600 + 200  # With the rows that were held out before.
+    assert versions[-1]["training_rows"] == 3200 + 200  # With the rows that were held out before.
     assert outcome.gate["log_loss"] < 1.01 * outcome.gate["live_log_loss"]
 
 
@@ -84,3 +84,28 @@ def test_an_unknown_key_is_from_a_newer_release(store, record, keys):
     path.write_text(json.dumps(content))
     with pytest.raises(WiderankError, match=r'a newer release.*"novelty".*Upgrade'):
         Scorer.load(store)
+
+
+def test_it_exports_again(store, expected):
+    flags = ("--version", 2, "--set", "export.precision=float32", "--no-promote")
+    assert cli("export", *flags, "--store", store, "--json").json["version"] == 3
+    for request, scores in zip(expected["requests"], expected["scores"]["2"], strict=True):
+        assert by_id(Scorer.load(store, 3).score(**request)) == pytest.approx(
+            by_id({"scores": scores}), abs=0.02
+        )
+
+
+def test_its_positions_carry_over_to_a_log_that_counts_from_one(store):
+    still = {"epochs": 1, "ftrl": {"learning_rate": 1e-5}, "adagrad": {"learning_rate": 1e-6}}
+    before = Scorer.load(store).loaded.manifest.position_logits
+    assert before[1] == 0 > before[2] > before[3]
+    train(
+        store, SPEC | {"training": SPEC["training"] | still}, log(4000, 1, first_position=1), warm_start=True
+    )
+    assert Scorer.load(store, 3).loaded.manifest.position_logits[:4] == pytest.approx(before[:4], abs=0.3)
+
+
+def test_an_unknown_key_in_a_log_line_is_from_a_newer_release(expected, tmp_path):
+    (path,) = (tmp_path / "logs/feedback").iterdir()
+    path.write_text(path.read_text().replace("}", ',"novelty":1}'))
+    assert "a newer release" in cli("dataset", tmp_path / "logs", "-o", tmp_path / "a.parquet", status=2).err

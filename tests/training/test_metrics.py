@@ -26,6 +26,7 @@ def test_metrics_agree_with_scikit_learn(seed):
         "pr_auc": reference.average_precision_score(labels, scores, **weighted),
         "accuracy": reference.accuracy_score(labels, scores > 0.5, **weighted),
         "calibration": np.average(scores, weights=weights) / rate,
+        "groups": len(mixed),
         "group_auc": np.average(
             [
                 reference.roc_auc_score(labels[rows], scores[rows], sample_weight=weights[rows])

@@ -8,8 +8,9 @@ import pytest
 
 from testbed.processes import by_id
 from testbed.simulated import replaced
-from tests.support import SHOP, cli, contents, save, shop_spec, train
+from tests.support import SHOP, cli, contents, save, shop_request, shop_spec, train
 from widerank import Scorer, WiderankError
+from widerank.shop import save_csv
 from widerank_core.store.store import Store
 
 
@@ -97,7 +98,7 @@ def test_a_version_waits_for_a_column_that_the_catalog_lacks(store, tmp_path):
     scorer = Scorer.load(store)
     red, blue = (by_id(scorer.score({}, [{"id": "i1", "features": {"colour": c}}])) for c in ("red", "blue"))
     assert by_id(scorer.score({}, ["i1"])) == pytest.approx(red, abs=1e-6) != blue
-    assert len(list(Store(store).catalogs.iterdir())) == 1
+    assert len(list(Store(store).catalogs.iterdir())) == 2
 
 
 def test_the_simulator_overwrites_only_its_own_files(tmp_path):
@@ -118,3 +119,18 @@ def test_commands_on_a_missing_store_say_what_to_do(tmp_path):
     ):
         assert "widerank train" in cli(*command, "--store", tmp_path / "none", status=2).err
     assert not (tmp_path / "none").exists()
+
+
+def test_a_much_smaller_catalog_needs_force_and_can_be_undone(store, tmp_path):
+    save_csv(tmp_path / "all.csv", replaced(SHOP.catalog(), price=["9,5"] * 60))
+    cli("items", tmp_path / "all.csv", "--store", store, "--set", "data.decimal=,")
+    before, few = (
+        Scorer.load(store).score(**shop_request())["scores"],
+        save(tmp_path / "few.parquet", SHOP.catalog()[:29]),
+    )
+    assert "29 items, under half of the catalog's 60" in cli("items", few, "--store", store, status=2).err
+    said = cli("items", few, "--store", store, "--force").err
+    assert Scorer.load(store).catalog_items == 29
+    cli("prune", "--keep", 1, "--store", store)
+    cli(*said.partition("To undo this: widerank ")[2].split())
+    assert Scorer.load(store).score(**shop_request())["scores"] == before

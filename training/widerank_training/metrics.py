@@ -68,7 +68,10 @@ def _ndcgs(labels: Array, scores: Array, groups: Array) -> Array:
 
 
 def group_metrics(labels: Array, scores: Array, weights: Array, keys: Array) -> Metrics:
-    """`group_auc` weighs each group by its rows. `ndcg` is the plain mean over groups with a click."""
+    """`group_auc` is over the `groups` that have both classes, each weighed by its rows.
+
+    `ndcg` is the plain mean over the groups that have a click.
+    """
     known = keys != MISSING_KEY
     if not known.any():
         return {"groups": 0, "group_auc": None, "ndcg": None}
@@ -77,7 +80,7 @@ def group_metrics(labels: Array, scores: Array, weights: Array, keys: Array) -> 
     aucs, ndcgs = _aucs(labels, scores, weights, groups), _ndcgs(labels, scores, groups)
     sizes, mixed = np.bincount(groups, weights), ~np.isnan(aucs)
     return {
-        "groups": len(sizes),
+        "groups": int(mixed.sum()),
         "group_auc": float(np.average(aucs[mixed], weights=sizes[mixed])) if mixed.any() else None,
         "ndcg": float(np.nanmean(ndcgs)) if labels.any() else None,
     }

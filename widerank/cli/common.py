@@ -2,10 +2,13 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+
+from widerank.outcome import Outcome
 
 MISTAKE, REFUSED = 2, 3
 DEFAULT_STORE = Path("models")
@@ -13,6 +16,7 @@ DEFAULT_STORE = Path("models")
 StoreOption = Annotated[Path, typer.Option("--store", envvar="WIDERANK_STORE", help="The model store.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON value.")]
 OutputOption = Annotated[Path, typer.Option("--output", "-o", help="The file to write.")]
+NoPromoteOption = Annotated[bool, typer.Option("--no-promote", help="Stop after publishing.")]
 SetOption = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a key of the spec.")
 ]
@@ -20,6 +24,24 @@ SetOption = Annotated[
 
 def show(as_json: bool, value: Any, text: str) -> None:
     print(json.dumps(value) if as_json else text)
+
+
+def show_outcome(as_json: bool, outcome: Outcome, **more: Any) -> None:
+    """Ends the command with status 3 if the gate refused the version."""
+    lines = ["This worker's part is done; the chief publishes."]
+    if outcome.version:
+        lines = ["On test rows:", figures(outcome.metrics)]
+        if outcome.gate:
+            lines += ["On those that are new to the live version too:", figures(outcome.gate)]
+        state = (
+            "is live"
+            if outcome.promoted
+            else f"is not live; `widerank promote {outcome.version}` makes it so"
+        )
+        lines += [f"Report: {outcome.report}", f"Version {outcome.version} {state}."]
+    show(as_json, asdict(outcome) | more, "\n".join(lines))
+    if outcome.refusals:
+        raise typer.Exit(REFUSED)
 
 
 def figure(value: object) -> str:

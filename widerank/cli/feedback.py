@@ -1,13 +1,35 @@
 """From served rankings and clicks to training rows and A/B tests."""
 
+import math
 import re
+from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from widerank.cli.common import DEFAULT_STORE, JsonOption, OutputOption, StoreOption, figures, show, table
+from widerank.cli.common import (
+    DEFAULT_STORE,
+    JsonOption,
+    NoPromoteOption,
+    OutputOption,
+    SetOption,
+    StoreOption,
+    figures,
+    show,
+    show_outcome,
+    table,
+)
+from widerank.outcome import Outcome
 from widerank_core.errors import BadValue, WiderankError, shown
+from widerank_core.events.records import Views
+from widerank_core.features.kinds.time import epoch_seconds
+from widerank_core.spec.loading import load_spec
+from widerank_core.spec.overrides import with_training_files
+
+if TYPE_CHECKING:
+    from widerank_core.events.join import Period
 
 commands = typer.Typer()
 experiment = typer.Typer(help="A/B tests.", no_args_is_help=True)
@@ -19,29 +41,34 @@ WindowOption = Annotated[
 ]
 SinceOption = Annotated[str | None, typer.Option(metavar="T", help="Rankings from this time on, in UTC.")]
 UntilOption = Annotated[str | None, typer.Option(metavar="T", help="Rankings before this time.")]
+EventOption = Annotated[
+    str | None, typer.Option(metavar="NAME", help="One of the spec's events, in place of click.")
+]
+ViewsOption = Annotated[Views, typer.Option(help="Whether only rankings with a view were shown.")]
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 
-def _period(window: str, since: str | None, until: str | None) -> dict[str, float]:
-    from widerank_core.features.kinds.time import epoch_seconds
+def _seconds(flag: str, text: str) -> float:
+    if not (duration := re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]+)?) ?([smhd])", text.strip().lower())):
+        raise WiderankError(f"{flag} {shown(text)} is not a duration such as 90s, 30m, 2h or 1d")
+    return float(duration[1]) * _SECONDS[duration[2]]
 
-    if not (duration := re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]+)?) ?([smhd])", window.strip().lower())):
-        raise WiderankError(f"--window {shown(window)} is not a duration such as 90s, 30m, 2h or 1d")
-    period = {"window": float(duration[1]) * _SECONDS[duration[2]]}
-    for name, text in (("since", since), ("until", until)):
-        try:
-            if text:
-                period[name] = epoch_seconds(text)
-        except BadValue:
-            period[name] = float("nan")
-        if text and not period[name] > 0:
-            raise WiderankError(
-                f"--{name} {shown(text)} is not a time such as 2026-03-01 or 2026-03-01T06:00Z"
-            )
-    if since and until and period["since"] > period["until"]:
+
+def _moment(flag: str, text: str | None, default: float) -> float:
+    with suppress(BadValue):
+        if not text or (seconds := epoch_seconds(text)) > 0:
+            return seconds if text else default
+    raise WiderankError(f"{flag} {shown(text)} is not a time such as 2026-03-01 or 2026-03-01T06:00Z")
+
+
+def _period(window: str, since: str | None, until: str | None, views: Views) -> "Period":
+    from widerank_core.events.join import Period
+
+    start, end = _moment("--since", since, -math.inf), _moment("--until", until, math.inf)
+    if start > end:
         raise WiderankError("--since is later than --until")
-    return period
+    return Period(_seconds("--window", window), start, end, views)
 
 
 @commands.command()
@@ -51,15 +78,63 @@ def dataset(
     window: WindowOption = "30m",
     since: SinceOption = None,
     until: UntilOption = None,
+    event: EventOption = None,
+    views: ViewsOption = "auto",
     store: StoreOption = DEFAULT_STORE,
     as_json: JsonOption = False,
 ) -> None:
     """Join logged impressions and clicks into training rows, as .parquet."""
-    from widerank_core.events.join import Period
     from widerank_training.feedback.dataset import write_dataset
 
-    summary = write_dataset(folders, Period(**_period(window, since, until)), output)
+    summary = write_dataset(folders, _period(window, since, until, views), output, event)
     show(as_json, summary, f"Wrote {output}:\n{figures(summary)}")
+
+
+@commands.command()
+def daily(
+    spec: Annotated[Path, typer.Argument(help="The spec's YAML file.")],
+    log_dirs: Annotated[
+        list[Path], typer.Option("--log-dir", envvar="WIDERANK_LOG_DIR", help="What `serve` wrote.")
+    ],
+    window: WindowOption = "30m",
+    since: Annotated[
+        str | None, typer.Option(metavar="T", help="Skip the rankings before this time.")
+    ] = None,
+    event: EventOption = None,
+    views: ViewsOption = "auto",
+    days_dir: Annotated[Path, typer.Option(help="Keeps the rows of each version that went live.")] = Path(
+        "days"
+    ),
+    keep_logs: Annotated[
+        str | None, typer.Option(help="Remove trained logs older than this, such as 30d.")
+    ] = None,
+    data: Annotated[
+        list[str] | None, typer.Option("--train", metavar="FILE", help="Train on this too.")
+    ] = None,
+    overrides: SetOption = None,
+    no_promote: NoPromoteOption = False,
+    store: StoreOption = DEFAULT_STORE,
+    as_json: JsonOption = False,
+) -> None:
+    """Warm-start on the rankings that the live version lacks, and promote the result if it passes."""
+    from widerank.api import require_train_extra
+    from widerank.daily import DailyJob
+    from widerank_core.events.retention import SHORTEST_RETENTION_SECONDS
+    from widerank_core.store.store import Store
+
+    require_train_extra()
+    keep = _seconds("--keep-logs", keep_logs) if keep_logs else None
+    if keep is not None and keep < SHORTEST_RETENTION_SECONDS:
+        raise WiderankError("--keep-logs must be at least 1h: a service may still write to a younger file")
+    loaded = with_training_files(load_spec(spec, overrides or ()), data or ())
+    period = _period(window, since, None, views)
+    outcome, counts = DailyJob(
+        loaded, Store(store), log_dirs, days_dir, period, event, keep, not no_promote
+    ).run()
+    if outcome:
+        show_outcome(as_json, outcome, **counts)
+    else:
+        show(as_json, asdict(Outcome(version=None, promoted=False)) | counts, "There is nothing to train on.")
 
 
 @experiment.command()
@@ -98,37 +173,39 @@ def report(
     window: WindowOption = "30m",
     since: SinceOption = None,
     until: UntilOption = None,
+    event: EventOption = None,
+    views: ViewsOption = "auto",
     store: StoreOption = DEFAULT_STORE,
     as_json: JsonOption = False,
 ) -> None:
     """Compare the arms of an experiment."""
-    from widerank_core.events.join import Period
     from widerank_training.feedback.experiments import experiment_report
 
-    result = experiment_report(folders, Period(**_period(window, since, until)), number)
+    result = experiment_report(folders, _period(window, since, until, views), number, event)
     show(as_json, result, _in_words(result))
 
 
 def _in_words(result: dict[str, Any]) -> str:
-    names = ("users", "impressions", "clicks", "click_rate", "calibration")
+    names = [name for name in result["arms"]["control"] if name != "versions"]
     rows = [
         (name, ", ".join(map(str, arm["versions"])), *(arm[key] for key in names))
         for name, arm in result["arms"].items()
     ]
     lines = [f"Experiment {result['experiment']}", table([("arm", "versions", *names), *rows])]
-    if result["lift_interval"]:
-        low, high = result["lift_interval"]
-        verdict = "significant" if result["significant"] else "not significant"
-        lines.append(
-            f"Lift in click rate: {result['lift']:+.1%} (95% interval {low:+.1%} to {high:+.1%}), {verdict}."
-        )
-    else:
-        lines.append("Too few users have clicked to tell the arms apart.")
+    event = result.get("event")
+    for prefix, measure in (
+        {"": f"{event} rate", "value_": "value per user"} if event else {"": "click rate"}
+    ).items():
+        if interval := result[f"{prefix}lift_interval"]:
+            verdict = "significant" if result[f"{prefix}significant"] else "not significant"
+            lines.append(
+                f"Lift in {measure}: {result[f'{prefix}lift']:+.1%} (95% interval {interval[0]:+.1%} to "
+                f"{interval[1]:+.1%}), {verdict}."
+            )
+        else:
+            lines.append(f"Too few users to tell the arms apart by {measure}.")
     if result["open_rankings"]:
         lines.append(f"{result['open_rankings']:,} rankings can still get clicks.")
-    if result["rankings_without_shown_items"]:
-        lines.append(
-            f"{result['rankings_without_shown_items']:,} rankings have no top_k and no view, and are left "
-            "out."
-        )
+    if unshown := result["rankings_without_shown_items"]:
+        lines.append(f"{unshown:,} rankings show no sign of having been shown, and are left out.")
     return "\n".join(lines)

@@ -1,6 +1,5 @@
 """From a log to a model, and a model's scores for files."""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,13 +7,14 @@ import typer
 
 from widerank.cli.common import (
     DEFAULT_STORE,
-    REFUSED,
     JsonOption,
+    NoPromoteOption,
     OutputOption,
     SetOption,
     StoreOption,
     figures,
     show,
+    show_outcome,
 )
 from widerank_core.errors import WiderankError
 from widerank_core.io.paths import find_files
@@ -63,7 +63,7 @@ def train(
     overrides: SetOption = None,
     warm_start: Annotated[bool, typer.Option("--warm-start", help="Continue from the live version.")] = False,
     resume: Annotated[bool, typer.Option("--resume", help="Go on from the last checkpoint.")] = False,
-    no_promote: Annotated[bool, typer.Option("--no-promote", help="Stop after publishing.")] = False,
+    no_promote: NoPromoteOption = False,
     store: StoreOption = DEFAULT_STORE,
     as_json: JsonOption = False,
 ) -> None:
@@ -79,20 +79,30 @@ def train(
         resume=resume,
         promote=not no_promote,
     )
-    lines = ["This worker's part is done; the chief publishes."]
-    if outcome.version:
-        lines = ["On held-out rows:", figures(outcome.metrics)]
-        if outcome.gate:
-            lines += ["On those that are new to the live version too:", figures(outcome.gate)]
-        state = (
-            "is live"
-            if outcome.promoted
-            else f"is not live; `widerank promote {outcome.version}` makes it so"
-        )
-        lines += [f"Report: {outcome.report}", f"Version {outcome.version} {state}."]
-    show(as_json, asdict(outcome), "\n".join(lines))
-    if outcome.refusals:
-        raise typer.Exit(REFUSED)
+    show_outcome(as_json, outcome)
+
+
+@commands.command()
+def export(
+    version: Annotated[
+        int | None, typer.Option(help="Default: the run whose export failed, or else the live version.")
+    ] = None,
+    overrides: SetOption = None,
+    no_promote: NoPromoteOption = False,
+    store: StoreOption = DEFAULT_STORE,
+    as_json: JsonOption = False,
+) -> None:
+    """Make a new version from a trained one, with no retraining."""
+    from widerank.api import require_train_extra
+    from widerank_core.store.store import Store
+
+    require_train_extra()
+    from widerank import pipeline
+
+    show_outcome(
+        as_json,
+        pipeline.export(Store(store), version, overrides or (), "never" if no_promote else "if it passes"),
+    )
 
 
 @commands.command()

@@ -1,6 +1,7 @@
 """Running the service, with a user's model or the demo's."""
 
 import inspect
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -22,15 +23,15 @@ RowsOption = Annotated[int, typer.Option(min=100, max=10_000_000, help="Impressi
 def _flag(name: str) -> inspect.Parameter:
     """Values arrive as text, and the settings check them."""
     field = ServerSettings.model_fields[name]
-    is_switch = field.annotation is bool
-    default = "" if field.default in (None, False, ()) else f" Default: {field.default}."
+    default = "" if not field.default else f" Default: {field.default}."
     option = typer.Option(
         f"--{name.replace('_', '-')}",
         envvar=f"WIDERANK_{name.upper()}",
         help=f"{field.description}{default}",
         show_envvar=False,
     )
-    annotation = Annotated[bool | None, option] if is_switch else Annotated[str | None, option]
+    kinds: dict[object, Any] = {bool: bool, tuple[str, ...]: list[str]}
+    annotation = Annotated[kinds.get(field.annotation, str) | None, option]  # type: ignore[valid-type]
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
 
@@ -38,6 +39,9 @@ def serve(**flags: Any) -> None:
     """Serve the store's live version. Each flag is also the variable WIDERANK_<FLAG>."""
     from widerank_service.runtime import server
 
+    # Kubernetes sets this variable for a Service named widerank.
+    if str(flags["port"]).startswith("tcp://") and flags["port"] == os.environ.get("WIDERANK_PORT"):
+        flags["port"] = None
     try:
         settings = ServerSettings(**{name: value for name, value in flags.items() if value is not None})
     except ValidationError as error:

@@ -14,6 +14,9 @@ commands = typer.Typer()
 def items(
     file: Annotated[Path, typer.Argument(help="One row per item.")],
     overrides: SetOption = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Allow a file with under half as many items.")
+    ] = False,
     store: StoreOption = DEFAULT_STORE,
     as_json: JsonOption = False,
 ) -> None:
@@ -21,7 +24,7 @@ def items(
     from widerank import releases
     from widerank_core.store.store import Store
 
-    count = releases.replace_catalog(Store(store), file, overrides or ())
+    count = releases.replace_catalog(Store(store), file, overrides or (), force)
     show(as_json, {"items": count}, f"The catalog holds {count:,} items.")
 
 

@@ -12,21 +12,23 @@ from typing import Any
 
 import msgspec
 
-from widerank_core.errors import WiderankError
+from widerank_core.errors import BadValue, WiderankError, shown, suggestion
 from widerank_core.events.log_folder import files_since, log_folders, records
 from widerank_core.events.records import (
     FEEDBACK,
     IMPRESSIONS,
     MODELS,
-    Candidate,
     Event,
     Impression,
     ServedModel,
+    Views,
     request_time,
 )
-from widerank_core.features.kinds.category import category
+from widerank_core.events.shown import Received, Shown, shown_items
 from widerank_core.io.database import Database, insert_rows, stream
+from widerank_core.progress import say
 from widerank_core.records import read_record
+from widerank_core.spec.schema import CLICK
 
 COUNTED = (
     "rankings",
@@ -37,12 +39,20 @@ COUNTED = (
     "unmatched_events",
     "torn_lines",
 )
+_ENOUGH_TO_LEARN_FROM = 100  # Positions that come with a click.
 
 _JOIN = """
     WITH rankings AS (
         SELECT request_id, min(time) AS time, min((file, start)) AS place FROM lines GROUP BY ALL)
-    SELECT request_id, place[1], place[2], events.id, events.event, events.time
+    SELECT request_id, place[1], place[2], events.id, event, events.time, position, value
     FROM rankings LEFT JOIN events USING (request_id) ORDER BY rankings.time, request_id, events.time"""
+
+_CLICKED_WITH_VIEWS = """
+    SELECT avg(has_view::INT) FROM (
+        SELECT bool_or(event = 'view') AS has_view FROM events SEMI JOIN lines USING (request_id)
+        GROUP BY request_id HAVING bool_or(event = 'click'))"""
+_POSITIONS = """
+    SELECT count(position) FILTER (event = 'view'), count(position) FILTER (event != 'view') FROM events"""
 
 
 @dataclass(frozen=True)
@@ -52,6 +62,7 @@ class Period:
     window: float
     since: float = -math.inf
     until: float = math.inf
+    views: Views = "auto"  # Whether a ranking without a view was not shown.
     now: float = field(default_factory=time.time)
 
     @property
@@ -60,22 +71,11 @@ class Period:
         return min(self.until, self.now - self.window)
 
 
-class _Score(msgspec.Struct):
-    score: float
-
-
-@dataclass(frozen=True)
-class Shown:
-    position: int  # From 1.
-    candidate: Candidate
-    score: float
-    clicked: bool
-
-
 @dataclass(frozen=True)
 class Joined:
     impression: Impression  # Without its candidates and scores, which may be thousands.
     items: list[Shown]
+    line_bytes: int
 
 
 class Join:
@@ -85,7 +85,16 @@ class Join:
         self.models: dict[str, ServedModel] = {}  # In the order of their last use, like `catalogs`.
         self.catalogs: list[str] = []
         self.experiments: set[int] = set()
+        self._events_seen: set[str] = set()
+        self.needs_views = period.views == "required"
         self._files = files_since(self.folders, IMPRESSIONS, period.since)
+
+    def require_event(self, event: str, also: Iterable[str] = ()) -> None:
+        """Call it after `index`. A misspelt event would look like one that never happens."""
+        known = [CLICK, *also, *(name for model in self.models.values() for name in model.spec.events)]
+        if event not in [*known, *self._events_seen] and self.models:
+            hint = suggestion(event, known) or " List it under `events` in the spec."
+            raise WiderankError(f"--event {shown(event)} is no event of the versions that served.{hint}")
 
     def source(self, kind: str, name: str) -> Path:
         """A model or catalog that an impression names."""
@@ -97,11 +106,23 @@ class Join:
     def index(self, connection: Database, note: Callable[[Impression], None] = lambda _: None) -> None:
         """Reads everything once, and shows `note` each ranking. Then the models and catalogs are known."""
         connection.execute("CREATE TABLE lines (request_id VARCHAR, time DOUBLE, file BIGINT, start BIGINT)")
-        connection.execute("CREATE TABLE events (request_id VARCHAR, id VARCHAR, event VARCHAR, time DOUBLE)")
+        connection.execute(
+            "CREATE TABLE events (request_id VARCHAR, id VARCHAR, event VARCHAR, time DOUBLE, "
+            "position BIGINT, value DOUBLE)"
+        )
         insert_rows(connection, "lines", self._lines(note))
         insert_rows(connection, "events", self._events())
         orphans = "SELECT count(*) FROM events ANTI JOIN lines USING (request_id)"
         self.counts["unmatched_events"] += connection.execute(orphans).fetchall()[0][0]
+        if self.period.views == "auto":
+            self.needs_views = (connection.execute(_CLICKED_WITH_VIEWS).fetchall()[0][0] or 0) > 0.5
+        with_views, with_outcomes = connection.execute(_POSITIONS).fetchall()[0]
+        if not with_views and with_outcomes >= _ENOUGH_TO_LEARN_FROM:
+            connection.execute("UPDATE events SET position = NULL")
+            say(
+                "Warning: only clicked items come with a position, which would give their label away, so the "
+                "response's order is used. If you reorder items, send a view with each one's position."
+            )
 
     def _lines(self, note: Callable[[Impression], None]) -> Iterator[tuple[Any, ...]]:
         last_uses: dict[tuple[str, str | None], float] = {}
@@ -124,7 +145,8 @@ class Join:
         for path in files_since(self.folders, FEEDBACK, self.period.since):
             for _, event in records(path, Event, self.counts):
                 if self.period.since <= (request_time(event.request_id) or event.time) < self.period.until:
-                    yield event.request_id, event.id, event.event, event.time
+                    self._events_seen.add(event.event)
+                    yield event.request_id, event.id, event.event, event.time, event.position, event.value
 
     def rankings(self, connection: Database, with_open: bool = False) -> Iterator[Joined]:
         """In the order of time. Rankings whose window is still open are held back, unless `with_open`."""
@@ -134,40 +156,18 @@ class Join:
         for (_, number, start), events in groupby(rows, itemgetter(0, 1, 2)):
             with self._files[number].open("rb") as file:
                 file.seek(start)
-                impression = decoder.decode(file.readline())
+                impression = decoder.decode(line := file.readline())
             is_open = impression.time >= self.period.closed_until
             self.counts["open_rankings"] += is_open
             if with_open or not is_open:
-                items = self._shown(impression, (row[3:] for row in events if row[4]))
+                received = (Received(*row[3:]) for row in events if row[4])
+                deadline = impression.time + self.period.window
+                try:
+                    items = shown_items(impression, received, deadline, self.needs_views, self.counts)
+                except (BadValue, IndexError, msgspec.DecodeError):  # Whole JSON, but nothing that we wrote.
+                    self.counts["torn_lines"] += 1
+                    continue
                 self.counts["rankings" if items else "rankings_without_shown_items"] += 1
                 if items:
-                    yield Joined(
-                        msgspec.structs.replace(impression, candidates=[], scores=msgspec.Raw()), items
-                    )
-
-    def _shown(self, impression: Impression, events: Iterable[tuple[str, str, float]]) -> list[Shown]:
-        """A click implies a view. A repeated id's feedback goes to its first place."""
-        candidates = [c if isinstance(c, Candidate) else Candidate(c) for c in impression.candidates]
-        places: dict[str, int] = {}
-        seen: dict[str, set[int]] = {"click": set(), "view": set()}
-        for item, kind, when in events:
-            places = places or {category(c.id): place for place, c in reversed(list(enumerate(candidates)))}
-            if item not in places:
-                self.counts["unmatched_events"] += 1
-            elif places[item] in seen[kind]:
-                self.counts["duplicate_events"] += 1
-            elif when > impression.time + self.period.window:
-                self.counts["late_events"] += 1
-            else:
-                seen[kind].add(places[item])
-        shown = sorted(seen["view"] | seen["click"]) if seen["view"] else range(impression.top_k or 0)
-        scores = msgspec.json.decode(impression.scores, type=list[_Score])
-        return [
-            Shown(place + 1, _detached(candidates[place]), scores[place].score, place in seen["click"])
-            for place in shown
-        ]
-
-
-def _detached(candidate: Candidate) -> Candidate:
-    """Its features are a view of the ranking's whole line, which would stay in memory with it."""
-    return msgspec.structs.replace(candidate, features=candidate.features.copy())
+                    brief = msgspec.structs.replace(impression, candidates=[], scores=msgspec.Raw())
+                    yield Joined(brief, items, len(line))

@@ -1,5 +1,6 @@
 """Reading the files of log folders."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -7,13 +8,14 @@ from typing import TypeVar
 
 import msgspec
 
-from widerank_core.errors import WiderankError
+from widerank_core.errors import WiderankError, shown
 from widerank_core.events.records import FEEDBACK, IMPRESSIONS, LOG_FORMAT
 from widerank_core.records import from_newer_release
 
 T = TypeVar("T")
 
 _CLOCK_SLACK_SECONDS = 3600
+_UNKNOWN_KEY = re.compile("Object contains unknown field `(.*?)`")
 
 
 class _Format(msgspec.Struct):
@@ -48,6 +50,9 @@ def records(path: Path, kind: type[T], counts: Counter[str]) -> Iterator[tuple[i
                 if (found := formats.decode(line).format) > LOG_FORMAT:
                     raise from_newer_release(path, f"has format {found}, where this one reads {LOG_FORMAT}")
                 yield offset, decoder.decode(line)
-            except (msgspec.DecodeError, UnicodeError):
+            except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+                if unknown := _UNKNOWN_KEY.match(str(error)):
+                    evidence = f"holds {shown(unknown[1])}, which this one does not know"
+                    raise from_newer_release(path, evidence) from None
                 counts["torn_lines"] += bool(line.strip())
             offset += len(line)

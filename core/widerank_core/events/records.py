@@ -4,6 +4,7 @@ impressions/*.jsonl   one Impression per line
 feedback/*.jsonl      one Event per line
 models/*.json         the ServedModel that an impression names
 catalogs/*.parquet    the catalog that an impression names, as the store held it
+readers/*.json        for each store that `daily` trains, the time from which it still needs the rankings
 """
 
 import math
@@ -18,12 +19,14 @@ from widerank_core.records import Record
 from widerank_core.spec.schema import Spec
 from widerank_core.store.migrations import migrate_served_model
 
-LOG_FORMAT = 1
-IMPRESSIONS, FEEDBACK, MODELS, CATALOGS = "impressions", "feedback", "models", "catalogs"
+LOG_FORMAT = 2
+IMPRESSIONS, FEEDBACK, MODELS, CATALOGS, READERS = "impressions", "feedback", "models", "catalogs", "readers"
+
+PERIOD_KEY = b"widerank period"
 
 ItemId = str | int | float
+Views = Literal["auto", "required", "optional"]
 Arm = Literal["control", "treatment"]
-EventKind = Literal["click", "view"]
 
 NO_FEATURES = msgspec.Raw(b"null")
 _FIRST_REQUEST = 1.7e9
@@ -46,7 +49,7 @@ class Assignment(msgspec.Struct):
     unit: str  # The value that the experiment divides by, such as a user's id.
 
 
-class Impression(msgspec.Struct):
+class Impression(msgspec.Struct, forbid_unknown_fields=True):
     """One ranking. `candidates` are the returned ones as they were sent, and `scores` is the response's."""
 
     format: int
@@ -64,16 +67,18 @@ class Impression(msgspec.Struct):
     scores: msgspec.Raw
 
 
-class Event(msgspec.Struct):
+class Event(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     format: int
     request_id: str
     time: float
     id: str  # As the value rules spell it.
-    event: EventKind
+    event: str
+    position: int | None = None  # Where the item was displayed, from 1.
+    value: float | None = None
 
 
 class ServedModel(Record):
-    format: int = 2
+    format: int = LOG_FORMAT
     spec: Spec
     position_logits: tuple[float, ...]
 
@@ -96,3 +101,8 @@ def request_time(request_id: str) -> float | None:
 def new_request_id(now: float) -> str:
     """32 hex digits that start with the time, so that feedback tells which day's impression it is for."""
     return f"{round(now * 1000):012x}{_random.getrandbits(80):020x}"
+
+
+def period_metadata(since: float, until: float) -> dict[bytes, str]:
+    """For a Parquet file that holds the rankings of this period."""
+    return {PERIOD_KEY: f"{max(since, 0)!r} {until!r}"}

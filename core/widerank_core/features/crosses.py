@@ -49,10 +49,9 @@ def _combine(left: Column, right: Column) -> Column:
     if left.offsets is None or right.offsets is None:
         single, multiple = (left, right) if left.offsets is None else (right, left)
         return multiple.with_values(multiple.values ^ np.repeat(single.values, multiple.lengths))
-    partners = right.take(left.owners)
-    return Column.of_lists(
-        partners.values ^ np.repeat(left.values, partners.lengths), left.lengths * right.lengths
-    )
+    partners = left.take(right.owners)  # In the same order as for one row above, which masking relies on.
+    values = partners.values ^ np.repeat(right.values, partners.lengths)
+    return Column.of_lists(values, left.lengths * right.lengths)
 
 
 def buckets(keys: Array, count: int) -> Array:

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Protocol, TypeVar
 
 import numpy as np
 
+from widerank_core.budget import check_parsing_budget
 from widerank_core.column import Array, Column
 from widerank_core.errors import BadValue
 from widerank_core.features.field import FIRST_VALUE_INDEX, Field, Spellings
@@ -15,6 +16,8 @@ from widerank_core.sections import Section, Side
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Field)
+_VALUES_BETWEEN_CHECKS = 16
+
 Rule = Callable[[Sequence[Any]], Column]
 
 
@@ -140,6 +143,8 @@ def each(rule: Callable[[Any], T], values: Sequence[Any]) -> list[T]:
     try:
         for value in values:
             results.append(rule(value))
+            if not len(results) % _VALUES_BETWEEN_CHECKS:
+                check_parsing_budget()
     except BadValue as error:
         error.index = len(results)
         raise

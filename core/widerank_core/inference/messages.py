@@ -19,7 +19,6 @@ T = TypeVar("T")
 
 _PLACE = re.compile(r"(.*?)(?: - at `\$\.?([^`]*)`)?", re.DOTALL)
 _NAMED_FIELD = re.compile(r"Object (contains unknown|missing required) field `(.*)`", re.DOTALL)
-_KNOWN_FIELDS = ("context", "candidates", "top_k", "explain", "extra", "id", "features", "bid", "event")
 
 
 class ScoreRequest(msgspec.Struct, forbid_unknown_fields=True, gc=False):
@@ -32,7 +31,7 @@ class ScoreRequest(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     extra: dict[str, Any] | None = None
 
 
-SCORE_DECODER = msgspec.json.Decoder(ScoreRequest)
+_SCORE_DECODER = msgspec.json.Decoder(ScoreRequest)
 
 
 class Explanation(TypedDict):
@@ -59,16 +58,25 @@ class ScoreResponse(TypedDict):
     shuffled: NotRequired[bool]
 
 
-def decode(body: bytes, decoder: msgspec.json.Decoder[T], separators: Iterable[bytes] = ()) -> T:
-    """`separators` are those that split a text into a list's values."""
-    if len(body) > MAX_REQUEST_VALUES and sum(map(body.count, {b",", *separators})) > MAX_REQUEST_VALUES:
+def decode(
+    body: bytes,
+    decoder: msgspec.json.Decoder[T],
+    fields: Sequence[str] = (),
+    separators: Iterable[bytes] = (),
+) -> T:
+    """`fields` are the body's own, for hints.
+
+    `separators` are those that split a text into a list's values.
+    """
+    marks = {b",", b"[", b"{", *separators}
+    if len(body) > MAX_REQUEST_VALUES and sum(map(body.count, marks)) > MAX_REQUEST_VALUES:
         raise BadRequest(
             None, f"the request holds more than the limit of {MAX_REQUEST_VALUES:,} values", "limit"
         )
     try:
         return decoder.decode(body)
     except msgspec.ValidationError as error:
-        raise as_bad_request(error) from None
+        raise _as_bad_request(error, fields) from None
     except RecursionError:
         raise _too_deep(None) from None
     except (msgspec.DecodeError, UnicodeError) as error:
@@ -76,9 +84,13 @@ def decode(body: bytes, decoder: msgspec.json.Decoder[T], separators: Iterable[b
         raise BadRequest(None, f"the body is not valid JSON ({detail})", "invalid_json") from None
 
 
+def decode_request(body: bytes, separators: Iterable[bytes] = ()) -> ScoreRequest:
+    return decode(body, _SCORE_DECODER, ScoreRequest.__struct_fields__, separators)
+
+
 def as_request(fields: Mapping[str, Any]) -> ScoreRequest:
     """A request from Python, read by way of JSON like any other."""
-    return decode(msgspec.json.encode(_plain(fields)), SCORE_DECODER)
+    return decode_request(msgspec.json.encode(_plain(fields)))
 
 
 def _plain(value: Any) -> Any:
@@ -100,19 +112,17 @@ def _plain(value: Any) -> Any:
     raise BadRequest(None, f"a value of type {type(value).__name__} cannot be scored")
 
 
-def as_bad_request(error: msgspec.ValidationError) -> BadRequest:
+def _as_bad_request(error: msgspec.ValidationError, fields: Sequence[str]) -> BadRequest:
     placed = _PLACE.fullmatch(str(error))
     assert placed
     reason, field = placed[1].replace("`", ""), placed[2]
     if named := _NAMED_FIELD.fullmatch(placed[1]):
+        fields = Candidate.__struct_fields__ if str(field).startswith("candidates") else fields
         field = f"{field}.{named[2][:100]}" if field else named[2][:100]
         if named[1] == "missing required":
             return BadRequest(field, "this field is required", "missing_field")
-        return BadRequest(
-            field,
-            f"{shown(named[2])} is no field here.{suggestion(named[2], _KNOWN_FIELDS)}",
-            "unknown_field",
-        )
+        hint = suggestion(named[2], fields) or f" Known fields: {', '.join(fields)}."
+        return BadRequest(field, f"{shown(named[2])} is no field here.{hint}", "unknown_field")
     if "array of length <=" in reason:
         return BadRequest(
             field or None, f"more than the limit of {int(reason.split()[-1]):,} entries", "limit"

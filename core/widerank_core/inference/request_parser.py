@@ -16,10 +16,11 @@ from widerank_core.column import Array, Table
 from widerank_core.errors import BadRequest, BadValue, shown, suggestion
 from widerank_core.events.records import Candidate, ItemId
 from widerank_core.features.kinds.category import category_keys
+from widerank_core.hashing import scramble
 from widerank_core.inference.messages import ScoreRequest, check_nesting, decode
-from widerank_core.limits import MAX_EXPLAINED
+from widerank_core.limits import MAX_EXPLAINED, MAX_EXTRA_BYTES
 from widerank_core.sections import Side
-from widerank_core.sources.resolver import Supplied, by_name
+from widerank_core.sources.resolver import Supplied, by_name, with_request_time
 from widerank_core.spec.schema import Spec
 
 Declared = Mapping[Side, Collection[str]]
@@ -52,11 +53,16 @@ class RequestParser:
         for name, feature in spec.context.items():
             self._parsed_alike.setdefault(feature.reading, []).append(name)
 
-    def parse(self, request: ScoreRequest, declared: Declared) -> tuple[Table, Candidates]:
+    def parse(self, request: ScoreRequest, declared: Declared, now: float) -> tuple[Table, Candidates]:
         """All but the inline features, which are only parsed for the candidates that are not cached."""
-        context, candidates = self._context(request.context, declared), self._candidates(request.candidates)
+        context = self._context(with_request_time(self._spec, request.context, now), declared)
+        candidates = self._candidates(request.candidates)
+        if self._spec.clock_feature in self._spec.item:  # Then no item stays the same for over a second.
+            candidates.tags = candidates.tags ^ scramble(np.array([now], np.uint64))
         if request.extra:
             check_nesting("extra", [request.extra])
+            if len(msgspec.json.encode(request.extra)) > MAX_EXTRA_BYTES:
+                raise BadRequest("extra", f"larger than the limit of {MAX_EXTRA_BYTES:,} bytes", "limit")
         if request.explain and min(len(candidates.ids), request.top_k or math.inf) > MAX_EXPLAINED:
             raise BadRequest(
                 "explain", f"the limit is {MAX_EXPLAINED:,} explained entries; set top_k", "limit"

@@ -9,6 +9,7 @@ from typing import Any, Self
 import msgspec
 import numpy as np
 
+from widerank_core.budget import check_parsing_budget
 from widerank_core.column import Array, Column, Table, row_count, slice_rows
 from widerank_core.errors import BadRequest, DamagedStore
 from widerank_core.events.records import new_request_id
@@ -116,16 +117,18 @@ class Scorer:
             unknown_items=ranking.unknown_items,
         )
 
-    def rank(self, request: ScoreRequest, watch: Stopwatch | None = None) -> Ranking:
-        watch = watch or Stopwatch()
-        context, candidates = self.loaded.parser.parse(request, self.declared)
+    def rank(
+        self, request: ScoreRequest, watch: Stopwatch | None = None, now: float | None = None
+    ) -> Ranking:
+        watch, now = watch or Stopwatch(), now or time.time()
+        context, candidates = self.loaded.parser.parse(request, self.declared, now)
         watch.lap("parse")
         if not request.candidates:
             return Ranking([], np.empty(0), np.empty(0, np.int64))
 
         cached, misses = self._cache.get(candidates.tags)
         watch.lap("items")
-        uncached = self._resolve(candidates, misses) if len(misses) else None
+        uncached = self._resolve(candidates, misses, now) if len(misses) else None
         watch.lap("parse")
 
         terms = self._count_cross_terms("context", context, 1, 0)
@@ -153,11 +156,14 @@ class Scorer:
         watch.lap("rank")
         return ranking
 
-    def _resolve(self, candidates: Candidates, rows: Array) -> _Uncached:
+    def _resolve(self, candidates: Candidates, rows: Array, now: float) -> _Uncached:
         keys, catalog = candidates.keys[rows], self._catalog_table
         places = find(catalog[self.spec.item_id or ""].values, keys) if catalog else np.full(len(rows), -1)
         inline = self.loaded.parser.inline(candidates, rows, self.declared)
         resolver = Resolver(self.spec, Column(keys), inline, catalog, places)
+        if self.spec.clock_feature in self.spec.item:
+            resolver.request_times = Column(np.full(len(rows), now))
+        check_parsing_budget()
         return _Uncached(rows, candidates.tags[rows], resolver, resolver.features())
 
     def _look_up(self, context: Table, uncached: _Uncached | None) -> tuple[list[Array], list[Array]]:
@@ -184,10 +190,12 @@ class Scorer:
     def _compute(self, items: Table, indices: list[Array], is_unknown: Array) -> ItemOutputs:
         encoder, sessions = self._model.encoders["item"], self._model.sessions
         encoded = encoder.encode(items, len(is_unknown), indices)
+        ragged = [column for column in encoded.lists + encoded.crosses if column.offsets is not None]
         half, wide = self._runner.run(
             lambda start, stop: sessions.side("item", encoded.slice(start, stop)),
             len(encoded),
             self.loaded.item_cost,
+            sum(column.lengths.max() for column in ragged),
         )
         keys = keys_for_crosses(self._model.paired["item"], items).values()
         return ItemOutputs(half, wide, encoder.coverage(encoded), is_unknown, list(map(pack_keys, keys)))
@@ -201,13 +209,13 @@ class Scorer:
     ) -> PairOutputs:
         context_keys = keys_for_crosses(self._model.paired["context"], context)
         item_keys, count = items.cross_keys(self._model.paired["item"]), len(items.half)
-        self._count_cross_terms("pair", context_keys | item_keys, count, terms)
+        terms = self._count_cross_terms("pair", context_keys | item_keys, count, terms)
 
         def score(start: int, stop: int) -> PairOutputs:
             part = SideOutputs(items.half[start:stop], items.wide[start:stop])
             return self._model.pair(outputs, part, context_keys | slice_rows(item_keys, start, stop))
 
-        return self._runner.run(score, count, self.loaded.pair_cost)
+        return self._runner.run(score, count, self.loaded.pair_cost, terms / count)
 
     def _count_cross_terms(self, side: CrossSide, table: Table, rows: int, earlier: float) -> float:
         """The request's cross terms so far. Too many are refused before they are made."""

@@ -1,6 +1,5 @@
 """DuckDB connections that keep to a memory bound and reach no network."""
 
-import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +10,7 @@ import pyarrow as pa
 
 from widerank_core.batching import batched
 from widerank_core.column import Array
+from widerank_core.files import scratch_folder
 from widerank_core.resources import usable_cpus
 
 BATCH_ROWS = 65_536
@@ -21,11 +21,11 @@ Database = duckdb.DuckDBPyConnection
 def database(scratch: Path | None = None) -> Iterator[Database]:
     """Work that outgrows the bound spills to a temporary folder, inside `scratch` if that is given."""
     threads = min(usable_cpus(), 8)
-    with tempfile.TemporaryDirectory(prefix="widerank-", dir=scratch) as folder:
+    with scratch_folder(scratch) as folder:
         config: dict[str, Any] = {
             "memory_limit": f"{1024 + 128 * threads}MB",
             "threads": threads,
-            "temp_directory": folder,
+            "temp_directory": str(folder),
             "autoinstall_known_extensions": False,
         }
         with duckdb.connect(config=config) as connection:

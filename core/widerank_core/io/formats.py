@@ -13,6 +13,7 @@ from typing import Any, TextIO
 import duckdb
 import msgspec
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from widerank_core.errors import BadValue, WiderankError, shown, suggestion
 from widerank_core.io.database import Database, database, stream
@@ -23,6 +24,7 @@ from widerank_core.io.text import LONGEST_LINE, lines_of, opened, piped
 from widerank_core.progress import say
 from widerank_core.spec.schema import Data
 
+DECIMAL_KEY = b"decimal"  # In a catalog's Parquet metadata: the decimal mark of the file that it came from.
 _BLOCK_CHARACTERS = 2**21
 _LINES_TO_FIND_HEADER = 50
 _MOST_JSON_KEYS = 10_000
@@ -224,7 +226,9 @@ class ParquetFile(LogFile):
                 .to_arrow_table()
                 .schema
             )
+            metadata = pq.read_schema(path).metadata or {}
         self.columns, self.types = schema.names, schema.types
+        self.decimal = "," if metadata.get(DECIMAL_KEY) == b"," else "."
 
     def batches(self, places: Sequence[int]) -> Iterator[list[pa.Array]]:
         query = f"SELECT {', '.join(f'#{place + 1}' for place in places)} FROM read_parquet($1)"

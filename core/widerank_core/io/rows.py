@@ -23,6 +23,7 @@ from widerank_core.spec.schema import Label, Spec
 
 # No feature's name starts with "#".
 LABEL, WEIGHT, TIME, GROUP, POSITION = "#label", "#weight", "#time", "#group", "#position"
+SAMPLING_WEIGHT = "#sampling weight"  # How many rows one stands for, in a sample that favours a class.
 
 _BATCH_BYTES = 2**25
 
@@ -83,7 +84,8 @@ def _demand(sound: Array, cells: ArrowCells, what: str) -> None:
 
 
 def weights_of(table: Table) -> Array:
-    return table[WEIGHT].values if WEIGHT in table else np.ones(len(table[LABEL]))
+    weights = table[WEIGHT].values if WEIGHT in table else np.ones(len(table[LABEL]))
+    return weights * table[SAMPLING_WEIGHT].values if SAMPLING_WEIGHT in table else weights
 
 
 @dataclass(frozen=True)
@@ -146,10 +148,13 @@ def _rebatched(batches: Iterable[list[pa.Array]]) -> Iterator[list[pa.Array]]:
 def read_labelled(
     files: Sequence[LogFile], label: Label, sources: dict[str, Source]
 ) -> Iterator[ParsedBatch]:
-    """Labels that are neither positive nor negative are counted to the end, and then refused."""
+    """Positions count from 1. Labels that are neither positive nor negative are counted, and then refused."""
     strays, example = 0, ""
-    for file in files:
+    origins = _position_origins(files, sources[POSITION]) if POSITION in sources else [1] * len(files)
+    for file, origin in zip(files, origins, strict=True):
         for batch in read_batches(file, sources):
+            if origin == 0:
+                batch.table[POSITION] = Column(batch.table[POSITION].values + 1)
             rows = np.flatnonzero(np.isnan(batch.table[LABEL].values))
             if len(rows) and not strays:
                 value = batch.raw(LABEL, rows[:1])[0]
@@ -166,3 +171,22 @@ def read_labelled(
             f"({', '.join(label.negative)}). {strays:,} row(s) have such a label; mend them, or list the "
             "values under label.positive and label.negative"
         )
+
+
+def _position_origins(files: Sequence[LogFile], source: Source) -> list[int]:
+    """Whether each file counts positions from 0 or from 1. One that does not show it goes with the others."""
+
+    def origin(file: LogFile) -> int | None:
+        lowest, highest = np.inf, -np.inf
+        for batch in read_batches(file, {POSITION: source}) if file.find(source.column) is not None else ():
+            positions = batch.table[POSITION].values
+            lowest, highest = (
+                np.fmin.reduce(positions, initial=lowest),
+                np.fmax.reduce(positions, initial=highest),
+            )
+            if lowest == 0:
+                return 0
+        return 1 if lowest == 1 < highest else None
+
+    found = list(map(origin, files))
+    return [int(0 not in found) if own is None else own for own in found]

@@ -19,7 +19,6 @@ from widerank_core.records import Record, read_record, write_record
 from widerank_core.spec.schema import Spec
 
 ITEMS = "items.parquet"
-DECIMAL_KEY = b"decimal"  # In that file's metadata: the decimal mark of the file that it was made from.
 
 
 class CatalogRecord(Record):

@@ -12,10 +12,11 @@ from widerank_core.errors import BadValue, DamagedStore, WiderankError, shown, s
 from widerank_core.hashing import MISSING_KEY
 from widerank_core.io.cells import ArrowCells, python_values
 from widerank_core.io.database import BATCH_ROWS
+from widerank_core.io.formats import DECIMAL_KEY
 from widerank_core.io.names import find_column
 from widerank_core.io.output import distinct_names, write_parquet
 from widerank_core.io.rows import Source, open_logs, read_batches
-from widerank_core.sources.catalog import DECIMAL_KEY, Catalog, CatalogRecord, catalog_features
+from widerank_core.sources.catalog import Catalog, CatalogRecord, catalog_features
 from widerank_core.spec.schema import Spec
 
 

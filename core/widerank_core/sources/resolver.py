@@ -1,7 +1,8 @@
-"""Which source gives each candidate its value of an item feature. `/score` and `dataset` both ask here.
+"""Which source gives a feature its value. `/score` and `dataset` both ask here.
 
 An inline value wins, even a null. Next comes the candidate's id, for the spec's `item_id`, and the catalog,
-for the other features that are not `inline`. Otherwise the value is missing.
+for the other features that are not `inline`. Otherwise the value is missing, except for the spec's
+`time`, which is the time of the request.
 
 The resolver only picks rows, so its columns can hold parsed values, as in `/score`, or raw ones.
 """
@@ -9,6 +10,7 @@ The resolver only picks rows, so its columns can hold parsed values, as in `/sco
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import partial
 from operator import itemgetter
 from typing import Any
@@ -28,6 +30,17 @@ class Supplied:
     rows: Array | None = None
 
 
+def with_request_time(spec: Spec, context: dict[str, Any], now: float) -> dict[str, Any]:
+    if (name := spec.clock_feature) and name in spec.context and name not in context:
+        return context | {name: as_time(now)}
+    return context
+
+
+def as_time(seconds: float) -> datetime:
+    """A raw value that no time format can misread."""
+    return datetime.fromtimestamp(seconds, UTC)
+
+
 def by_name(sent: Sequence[Mapping[str, Any] | None]) -> dict[str, tuple[list[Any], Array | None]]:
     """From each candidate's values by name, to each name's values and the candidates that sent them."""
     complete = list(filter(None, sent))
@@ -45,11 +58,11 @@ def by_name(sent: Sequence[Mapping[str, Any] | None]) -> dict[str, tuple[list[An
 
 def first_supplied(sources: Iterable[Supplied | None], count: int, missing: Callable[[], Column]) -> Column:
     """For each of `count` rows, the value of the first source that has one. `missing` gives one row."""
-    picks, start = np.full(count, -1), 0
-    columns: list[Column] = []
-    for source in filter(None, sources):
-        if source.rows is None and not columns:
-            return source.column
+    present = filter(None, sources)
+    if (first := next(present, None)) and first.rows is None:
+        return first.column
+    picks, columns, start = np.full(count, -1), [], 0
+    for source in [first, *present] if first else []:
         rows = np.arange(count) if source.rows is None else source.rows
         (open_places,) = (picks[rows] < 0).nonzero()
         picks[rows[open_places]] = start + open_places
@@ -65,6 +78,7 @@ class Resolver:
     inline: Mapping[str, Supplied]
     catalog: Table
     places: Array  # Each candidate's row in `catalog`, or -1.
+    request_times: Column | None = None  # Needed if the spec's `time` is an item feature.
 
     def sources(self, name: str) -> Iterator[Supplied | None]:
         """An item feature's sources, best first. One is only read if those before it leave a gap."""
@@ -73,6 +87,8 @@ class Resolver:
             yield Supplied(self.ids)
         elif not self.spec.item[name].inline:
             yield self.from_catalog(name)
+        if self.request_times and name == self.spec.clock_feature:
+            yield Supplied(self.request_times)
 
     def from_catalog(self, name: str) -> Supplied | None:
         if name not in self.catalog:

@@ -1,6 +1,8 @@
-"""Overrides for a model that is already trained."""
+"""Changing a spec that is already loaded, such as a trained model's."""
 
+import glob
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from widerank_core.errors import WiderankError
@@ -37,3 +39,15 @@ def _unset_shared_time_format(
     if {("time", "format"), (side, name, "format")} & {apply_override(text, {}) for text in overrides}:
         document["time"]["format"] = None
         document[side].get(name, {}).pop("format", None)
+
+
+def with_training_files(spec: Spec, patterns: Sequence[str | Path]) -> Spec:
+    """In place of `data.train`. They are relative to the working folder."""
+    return spec.model_copy(
+        update={"data": spec.data.model_copy(update={"train": tuple(map(_anchored, patterns))})}
+    )
+
+
+def _anchored(pattern: str | Path) -> str:
+    path = Path(pattern).expanduser()
+    return glob.escape(str(path.absolute())) if path.exists() else str(path)

@@ -1,6 +1,7 @@
 """The spec: what a log holds and which model to train on it. docs/spec.md describes every key."""
 
 import codecs
+from datetime import datetime
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
@@ -12,6 +13,8 @@ from widerank_core.features.kinds import AnyFeature, as_feature
 from widerank_core.features.kinds.category import CategoryList
 from widerank_core.features.kinds.time import TimeColumn
 from widerank_core.sections import SIDES, Buckets, Name, Names, Section, Side, SpecProblem
+
+VIEW, CLICK = "view", "click"  # The events that need no declaring.
 
 
 def _check_encoding(name: str) -> str:
@@ -120,6 +123,7 @@ class Spec(Section):
     weight: Name | None = None
     position: Name | None = None
     item_id: Name | None = None
+    events: Names = ()
     context: dict[Name, AnyFeature] = {}
     item: dict[Name, AnyFeature] = {}
     crosses: tuple[Cross, ...] | None = None
@@ -130,6 +134,15 @@ class Spec(Section):
     @cached_property
     def features(self) -> dict[str, Feature]:
         return self.context | self.item
+
+    @cached_property
+    def clock_feature(self) -> str | None:
+        """The `time` column, if it is a feature too.
+
+        Where a request leaves it out, it is the request's time.
+        """
+        feature = self.features.get(self.time.column) if self.time else None
+        return self.time.column if self.time and feature and feature.python_type is datetime else None
 
     def side_of(self, feature: str) -> Side:
         return "context" if feature in self.context else "item"
@@ -171,6 +184,13 @@ class Spec(Section):
                 raise SpecProblem(f"{shown(self.item_id)} is not an item feature.{hint}", "item_id")
             if not self.item[self.item_id].is_id:
                 raise SpecProblem("must name a feature of type category", "item_id")
+        return self
+
+    @model_validator(mode="after")
+    def _events_are_new(self) -> Self:
+        for index, name in enumerate(self.events):
+            if name in (VIEW, CLICK, *self.events[:index]):
+                raise SpecProblem(f"{shown(name)} is an event already", "events", index)
         return self
 
     @model_validator(mode="after")

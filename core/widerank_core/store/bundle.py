@@ -5,13 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from widerank_core.column import Array
 from widerank_core.errors import DamagedStore
 from widerank_core.features.layout import Layout
 from widerank_core.features.vocabulary import table_digest
-from widerank_core.files import hold_for, map_array
+from widerank_core.files import hold_for, map_array, save_array
 from widerank_core.hashing import digest, file_digest
 from widerank_core.records import Record, read_record, write_record
 from widerank_core.spec.schema import Spec
@@ -32,10 +30,26 @@ class Probe(Record):
 
 
 class Rates(Record):
-    """Of one feature: the shares of held-out rows with no value, and with one outside the vocabulary."""
+    """Of one feature: the shares of test rows with no value, and with one outside the vocabulary."""
 
     missing: float
     unknown: float
+
+
+class DataSummary(Record):
+    """What the gate and the next run need to know of the files that a version was trained on."""
+
+    run: str | None = None  # Versions that were exported from one training run share it.
+    click_rate: float
+    clicks: float  # Their effective number, which sets the noise in that rate.
+    leaks: tuple[str, ...] = ()  # The features that alone give the label away.
+    validation_digest: str | None = None  # Of the files that `data.validation` names.
+    tested_on_validation_files: bool = False
+    # False for validation files with so many identical rows that content does not tell rows apart.
+    test_rows_are_traceable: bool = True
+    # Where all the files are from `dataset`: the time from which they hold the log folder's rankings.
+    logged_since: float | None = None
+    trained_until: float | None = None  # The time up to which this version and its ancestors have those.
 
 
 class Manifest(Record):
@@ -50,6 +64,7 @@ class Manifest(Record):
     metrics: dict[str, float | int | None]
     training_rows: int
     earlier_rows: int = 0  # Of the runs that this one continued, through warm starts.
+    data: DataSummary
     rates: dict[str, Rates]
     example: dict[str, Any]
     probes: tuple[Probe, ...] = ()
@@ -94,11 +109,7 @@ class Bundle:
         return {field.table: self.vocabulary(field.table) for field in self.manifest.layout.vocabularies}
 
     def vocabulary(self, table: str) -> Array:
-        path = self.folder / _VOCABULARIES / f"{table}.npy"
-        with suppress(OSError, ValueError, EOFError):
-            if table_digest(keys := map_array(path)) == table:
-                return keys
-        raise DamagedStore(f"{path} is missing or damaged")
+        return read_vocabulary(self.folder, table)
 
     def hold(self, holder: object) -> None:
         """Keep `prune` from removing this version for as long as `holder` lives."""
@@ -106,6 +117,13 @@ class Bundle:
 
 
 def write_vocabularies(folder: Path, tables: dict[str, Array]) -> None:
-    (folder / _VOCABULARIES).mkdir(exist_ok=True)
     for name, keys in tables.items():
-        np.save(folder / _VOCABULARIES / f"{name}.npy", keys)
+        save_array(folder / _VOCABULARIES / f"{name}.npy", keys)
+
+
+def read_vocabulary(folder: Path, table: str) -> Array:
+    path = folder / _VOCABULARIES / f"{table}.npy"
+    with suppress(OSError, ValueError, EOFError):
+        if table_digest(keys := map_array(path)) == table:
+            return keys
+    raise DamagedStore(f"{path} is missing or damaged")

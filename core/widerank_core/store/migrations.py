@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from widerank_core.column import Column, Table
+from widerank_core.column import Array, Column, Table
 
 _RENAMED_HYPERPARAMETERS = {
     "wide_rate": "wide_learning_rate",
@@ -25,6 +25,9 @@ def migrate_served_model(content: dict[str, Any]) -> None:
         for feature in [*content["spec"]["context"].values(), *content["spec"]["item"].values()]:
             if feature.get("separator") == "|":
                 del feature["separator"]
+        # Positions were taken as the log counted them. From 1, the first two slots are both 0.
+        if (logits := content["position_logits"]) and logits[1]:
+            content["position_logits"] = positions_from_one(np.array(logits)).tolist()
 
 
 def migrate_manifest(content: dict[str, Any]) -> None:
@@ -35,6 +38,13 @@ def migrate_manifest(content: dict[str, Any]) -> None:
                 del field["edges"]
         stored = content.pop("settings").items()
         content["hyperparameters"] = {_RENAMED_HYPERPARAMETERS.get(key, key): value for key, value in stored}
+        rate, rows = content["metrics"]["click_rate"], content["metrics"]["rows"]
+        content["data"] = {"click_rate": rate, "clicks": rate * rows}
+
+
+def positions_from_one(by_slot: Array) -> Array:
+    """Values by position slot, of a version whose log counted from 0. The last slot is for no position."""
+    return np.concatenate([by_slot[:1], by_slot[:-2], by_slot[-1:]])
 
 
 def read_format_1_tables(path: Path) -> Iterator[Table]:

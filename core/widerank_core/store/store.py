@@ -2,30 +2,17 @@
 
 import fcntl
 import shutil
-import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from widerank_core.errors import WiderankError, shown
-from widerank_core.files import hold, move_into_place, remove_unless_held
+from widerank_core.files import move_into_place, scratch_folder
 from widerank_core.records import Record, read_record, write_record
 from widerank_core.sources.catalog import Catalog
 from widerank_core.spec.schema import Spec
 from widerank_core.store.bundle import Bundle
-
-OWNER = "owner"
-_DRAFT = ".draft-"
-
-
-def claim(folder: Path) -> IO[bytes]:
-    """Make a working folder that `remove_unless_held(folder, OWNER)` spares while the result is open."""
-    folder.mkdir(parents=True)
-    (folder / OWNER).touch()
-    owner = hold(folder / OWNER, exclusive=True)
-    assert owner
-    return owner
 
 
 class Experiment(Record):
@@ -38,17 +25,21 @@ class Experiment(Record):
 
 
 class StoreState(Record):
-    format: int = 1
+    format: int = 2
     name: str | None = None
     last_version: int = 0
     # Versions that have been live, oldest first. The last is live, and the one before is rollback's target.
     history: tuple[int, ...] = ()
     catalog: str | None = None
+    previous_catalog: str | None = None  # Kept, so that a wrong replacement can be undone.
     experiment: Experiment | None = None
     last_experiment: int = 0
-    # Every feature that a version has ever declared; requests may go on sending them.
+    # Every feature and event that a version has ever declared; requests may go on sending them.
     declared_context: tuple[str, ...] = ()
     declared_item: tuple[str, ...] = ()
+    declared_events: tuple[str, ...] = ()
+    # By version: how far it had trained, for the one that was live when release 0.1's cursor file was read.
+    trained_until: dict[int, float] = {}
 
     @property
     def live(self) -> int | None:
@@ -106,10 +97,7 @@ class Store:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """One writer at a time. Readers need no lock."""
-        if not self.root.is_dir():
-            raise WiderankError(
-                f"there is no store at {self.root}; run `widerank train SPEC`, or pass --store"
-            )
+        self._require_root()
         with (self.root / ".lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield
@@ -125,20 +113,16 @@ class Store:
             if is_new and [path.name for path in self.root.iterdir()] in ([], [".lock"]):
                 shutil.rmtree(self.root)
 
-    @contextmanager
-    def draft(self) -> Iterator[Path]:
-        """A private folder on the store's disk. It is removed at the end, as are those of killed runs."""
-        folder = self.root / f"{_DRAFT}{uuid.uuid4().hex}"
-        with self.locked():
-            for stale in self.root.glob(f"{_DRAFT}*"):
-                remove_unless_held(stale, OWNER)
-            owner = claim(folder)
-        with owner:
-            try:
-                (folder / "content").mkdir()
-                yield folder / "content"
-            finally:
-                shutil.rmtree(folder, ignore_errors=True)
+    def draft(self) -> AbstractContextManager[Path]:
+        """A private folder on the store's disk."""
+        self._require_root()
+        return scratch_folder(self.root)
+
+    def _require_root(self) -> None:
+        if not self.root.is_dir():
+            raise WiderankError(
+                f"there is no store at {self.root}; run `widerank train SPEC`, or pass --store"
+            )
 
     def publish(self, bundle: Bundle) -> int:
         """Move a sealed folder in as the next version. The caller holds `locked()`."""
@@ -151,5 +135,6 @@ class Store:
             last_version=version,
             declared_context=tuple(sorted({*state.declared_context, *spec.context})),
             declared_item=tuple(sorted({*state.declared_item, *spec.item})),
+            declared_events=tuple(sorted({*state.declared_events, *spec.events})),
         )
         return version

@@ -1,11 +1,13 @@
 """The routes."""
 
 import asyncio
+import signal
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
 from fastapi import FastAPI
+from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.requests import Request
@@ -15,8 +17,9 @@ from starlette.staticfiles import StaticFiles
 
 from widerank_core.sections import SIDES
 from widerank_core.store.bundle import REPORT
-from widerank_service.http.access import DOCS_ASSETS, RequireKey, is_authorised
+from widerank_service.http.access import DOCS_ASSETS, AccessControl, is_authorised
 from widerank_service.http.admission import Admission
+from widerank_service.http.bodies import Bodies
 from widerank_service.http.errors import HANDLED, error_response, json_response
 from widerank_service.http.feedback import FeedbackRoute
 from widerank_service.http.openapi import Health, ModelInfo, Readiness, document
@@ -33,8 +36,8 @@ _POLICY = "Content-Security-Policy"
 def create_app() -> FastAPI:
     json_logs.configure()
     worker = Worker(ServerSettings.of_worker())
-    secret = worker.settings.api_key
-    key = secret.get_secret_value().encode() if secret else None
+    key = worker.settings.key
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # The supervisor gets it too, and ends the workers in order.
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -50,19 +53,21 @@ def create_app() -> FastAPI:
     async def handle(_: Request, error: Exception) -> Response:
         return error_response(error)
 
-    app: FastAPI = FastAPIOffline(title="Widerank", redoc_url=None, static_url=DOCS_ASSETS, lifespan=lifespan)
-    admission = Admission(worker.settings.max_queue_ms / 1000)
+    app: FastAPI = FastAPIOffline(
+        docs_url=None, redoc_url=None, static_url=DOCS_ASSETS, lifespan=lifespan, redirect_slashes=False
+    )
+    bodies = Bodies()
+    admission = Admission(bodies, worker.settings.max_queue_ms / 1000)
     # Plain routes, and first in line: they read the raw body, and need nothing that FastAPI would add.
     app.router.routes[:0] = [
         Route("/score", ScoreRoute(worker, admission).respond, methods=["POST"]),
-        Route("/feedback", FeedbackRoute(worker, admission).respond, methods=["POST"]),
+        Route("/feedback", FeedbackRoute(worker, bodies).respond, methods=["POST"]),
         Route("/openapi.json", openapi),
     ]
     _add_pages(app, worker)
     for kind in HANDLED:
         app.add_exception_handler(kind, handle)
-    if key:
-        app.add_middleware(RequireKey, key=key, metrics=worker.metrics)
+    app.add_middleware(AccessControl, settings=worker.settings, metrics=worker.metrics)
     return app
 
 
@@ -90,6 +95,18 @@ def _add_pages(app: FastAPI, worker: Worker) -> None:
     def metrics() -> Response:
         worker.flush_metrics()
         return Response(worker.metrics.exposition(), media_type=CONTENT_TYPE_LATEST)
+
+    @app.get("/docs")
+    async def docs(request: Request) -> Response:
+        """Its links are relative, so that it works under a proxy's path prefix."""
+        root = ".." if request.scope["raw_path"].endswith(b"/") else "."
+        return get_swagger_ui_html(
+            title="Widerank",
+            openapi_url=f"{root}/openapi.json",
+            swagger_js_url=f"{root}{DOCS_ASSETS}/swagger-ui-bundle.js",
+            swagger_css_url=f"{root}{DOCS_ASSETS}/swagger-ui.css",
+            swagger_favicon_url=f"{root}{DOCS_ASSETS}/favicon.png",
+        )
 
     @app.get("/")
     async def console() -> Response:

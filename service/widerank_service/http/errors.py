@@ -49,3 +49,7 @@ def error_response(error: Exception) -> Response:
     status, detail = describe(error)
     headers = dict(error.headers or {}) if isinstance(error, HTTPException) else _HEADERS.get(status)
     return json_response(ErrorResponse(error=detail), status, headers)
+
+
+def overloaded() -> Refusal:
+    return Refusal(503, "overloaded", "the service is overloaded; try again shortly")

@@ -14,7 +14,9 @@ from widerank_service.http.feedback import FeedbackRequest, FeedbackResponse
 _REFUSALS = {
     "400": "The body is not JSON, or feedback is off",
     "401": "The API key is absent or wrong",
+    "403": "There is no API key, and the Host or Origin is foreign",
     "413": "The body is too large",
+    "415": "The body is compressed, but not with gzip",
     "422": "A field is wrong, or past a limit",
     "503": "Not ready, or overloaded; see Retry-After",
 }
@@ -92,16 +94,17 @@ def document(scorer: Scorer | None, has_key: bool) -> dict[str, Any]:
     return {
         "openapi": "3.1.0",
         "info": {"title": "Widerank", "version": version("widerank")},
+        "servers": [{"url": "."}],  # Beside this document, wherever a proxy has put it.
         "paths": {
             "/score": {"post": score},
             "/feedback": {
                 "post": operation(
-                    "Store clicks and views", FeedbackResponse, list(_REFUSALS), FeedbackRequest
+                    "Store clicks, views and other events", FeedbackResponse, list(_REFUSALS), FeedbackRequest
                 )
             },
-            "/model": {"get": operation("Describe the live version", ModelInfo, ["401", "503"])},
-            "/report": {"get": operation("The live version's report", "text/html", ["401", "503"])},
-            "/metrics": {"get": operation("Prometheus metrics", "text/plain", ["401"])},
+            "/model": {"get": operation("Describe the live version", ModelInfo, ["401", "403", "503"])},
+            "/report": {"get": operation("The live version's report", "text/html", ["401", "403", "503"])},
+            "/metrics": {"get": operation("Prometheus metrics", "text/plain", ["401", "403"])},
             "/healthz": {"get": operation("Whether the process runs", Health, [])},
             "/readyz": {"get": operation("Whether it can score", Readiness, ["503"])},
         },

@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import dataclass
+from functools import partial
 
 import msgspec
 import numpy as np
@@ -9,8 +10,9 @@ from starlette.background import BackgroundTask
 from starlette.requests import Request
 from starlette.responses import Response
 
+from widerank_core.budget import within_parsing_budget
 from widerank_core.events.records import LOG_FORMAT, Assignment, Impression, new_request_id, request_clock
-from widerank_core.inference.messages import SCORE_DECODER, ScoreRequest, decode
+from widerank_core.inference.messages import ScoreRequest, decode_request
 from widerank_core.inference.ranking import Ranking, Stopwatch
 from widerank_core.inference.scorer import Scorer
 from widerank_service.http.admission import Admission
@@ -47,7 +49,9 @@ class ScoreRoute:
         watch, now = Stopwatch(), request_clock()
         request_id = new_request_id(now)
         try:
-            answer = await self._admission.run(request, lambda body: self._answer(body, watch))
+            answer = await self._admission.run(
+                request, lambda body: within_parsing_budget(partial(self._answer, body, watch, now))
+            )
         except HANDLED as error:
             return refused(self._worker, "/score", request_id, error)
         content = {
@@ -64,13 +68,13 @@ class ScoreRoute:
         afterwards = BackgroundTask(self._record, answer, request_id, now, milliseconds)
         return Response(body, 200, headers, "application/json", afterwards)
 
-    def _answer(self, body: bytes, watch: Stopwatch) -> _Answer:
+    def _answer(self, body: bytes, watch: Stopwatch, now: float) -> _Answer:
         watch.lap("queue")
         deployment = deployed(self._worker)
-        request = decode(body, SCORE_DECODER, deployment.live.loaded.separators)
+        request = decode_request(body, deployment.live.loaded.separators)
         watch.lap("decode")
         scorer, assignment = deployment.choose(request.context)
-        ranking = scorer.rank(request, watch)
+        ranking = scorer.rank(request, watch, now)
         # Only the returned items change places, so users see the same items, in another order.
         if shuffled := random.random() < self._worker.settings.shuffle_share:
             self._random.shuffle(ranking.order)

@@ -8,8 +8,10 @@ While Redis cannot answer, look-ups read the version's own files, which hold the
 """
 
 import logging
+import re
 import threading
 import time
+import uuid
 import weakref
 from bisect import bisect_left
 from collections.abc import Collection, Sequence
@@ -33,6 +35,7 @@ from widerank_core.store.bundle import Bundle
 PREFIX = "widerank:1:"  # The 1 is the format's version.
 _TABLES = f"{PREFIX}tables"  # The set of all tables.
 _LEASE = f"{PREFIX}lease:"  # A key that expires unless a worker uses that table.
+MOST_KEYS_FOR_REDIS = 100_000  # More at once would hold up both this worker and Redis.
 _KEYS_PER_BUCKET = 16
 _BUCKETS_PER_WRITE = 1_000
 _SYNC_TIMEOUT = 1.0
@@ -80,7 +83,7 @@ class RedisTables:
         self._present: frozenset[str] = frozenset()
         self._healthy_since: float | None = None
         self.problem: str | None = "not reached yet"
-        self.was_reached = False
+        self.was_usable = False
         self.errors = self.round_trips = self.fallbacks = 0
 
     def vocabularies(self, bundle: Bundle) -> "RedisVocabularies":
@@ -125,14 +128,35 @@ class RedisTables:
                 self._restore_tables()
             except _FAILURES as error:
                 self._failed(_described(error))
-                if not isinstance(error, redis.OutOfMemoryError):
+                if isinstance(error, redis.OutOfMemoryError):  # That passes, and is no wrong setting.
+                    self.was_usable = True
+                else:
                     self._healthy_since = None
+                    self._disconnect()
+
+    def _disconnect(self) -> None:
+        """After a failover, the same address leads to the new primary only on a new connection."""
+        self._client.connection_pool.disconnect()
+        with self._sending:
+            self._lookups.disconnect()
+
+    def _try_every_command(self) -> None:
+        """A replica, or a user who lacks a right, must fail now and not at the next promotion."""
+        key = f"{PREFIX}probe:{uuid.uuid4().hex}"
+        pipeline: Any = self._client.pipeline(transaction=False)
+        pipeline.ping().hlen(key).hmget(key, ["0"]).mget([key]).pexpire(key, 1).srem(key, "0").unlink(key)
+        pipeline.hset(key, "0", "0").unlink(key).sadd(key, "0").set(
+            key, "0", px=1
+        )  # A full Redis refuses these.
+        with suppress(redis.OutOfMemoryError):
+            pipeline.execute()
 
     def _restore_tables(self) -> None:
         users = list(self._users)
         owners = {table: user for user in users for table in user.sizes}
+        if self.problem:
+            self._try_every_command()
         self._remove_unused(owners)
-        self.was_reached = True
         self._renew_leases(owners)
         pipeline = self._client.pipeline(transaction=False)
         for table in owners:
@@ -143,7 +167,7 @@ class RedisTables:
         self._send([("PING",)])  # Keeps the connection open, so that no request has to wait for a new one.
         if self.problem:
             log.info("redis holds the vocabularies")
-        self._present, self.problem = frozenset(owners), None
+        self._present, self.problem, self.was_usable = frozenset(owners), None, True
         for user in users:
             user.close_files()
 
@@ -194,8 +218,12 @@ def _described(error: Exception) -> str:
     kinds = {
         redis.AuthenticationError: "the password or user name is wrong",
         redis.OutOfMemoryError: "it is out of memory",
+        redis.ReadOnlyError: "it is a read-only replica; name the primary",
+        redis.exceptions.NoPermissionError: f"its user may not use the keys {PREFIX}*",
         redis.TimeoutError: "it does not answer in time",
     }
+    if denied := re.search(r"permissions to run the '([a-z|]+)' command", str(error)):
+        return f"its user may not run {denied[1].upper()}"
     if "CERTIFICATE_VERIFY_FAILED" in str(error):
         return "its TLS certificate is not trusted; add ?ssl_ca_certs=FILE to the URL"
     return next((text for kind, text in kinds.items() if isinstance(error, kind)), type(error).__name__)
@@ -212,6 +240,8 @@ class RedisVocabularies:
         self._files: dict[str, Array] = {}
 
     def lookup(self, queries: Sequence[Query]) -> list[Array]:
+        if sum(len(keys) for _, keys in queries) > MOST_KEYS_FOR_REDIS:
+            return self._from_files(queries)
         asked = [(table, keys.tolist(), 64 - _bits(self.sizes[table])) for table, keys in queries]
         wanted = [(table, list({key >> shift for key in keys})) for table, keys, shift in asked]
         if (answers := self._redis.fetch(wanted)) is not None:
@@ -224,6 +254,9 @@ class RedisVocabularies:
                 for (_, keys, shift), buckets in zip(asked, found, strict=True)
             ]
         self._redis.fallbacks += 1
+        return self._from_files(queries)
+
+    def _from_files(self, queries: Sequence[Query]) -> list[Array]:
         files = self._files
         for table in {table for table, _ in queries} - files.keys():
             files[table] = self.bundle.vocabulary(table)

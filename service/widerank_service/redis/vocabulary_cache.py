@@ -8,6 +8,7 @@ import numpy as np
 
 from widerank_core.column import Array
 from widerank_core.features.vocabulary import Query, Vocabularies
+from widerank_service.redis.tables import MOST_KEYS_FOR_REDIS
 
 _PROBES = 4
 
@@ -65,6 +66,8 @@ class CachedVocabularies:
         if not queries:
             return []
         sizes = [len(keys) for _, keys in queries]
+        if sum(sizes) > MOST_KEYS_FOR_REDIS:  # They would only flush the cache.
+            return self._source.lookup(queries)
         bounds = [0, *accumulate(sizes)]
         keys = np.concatenate([keys for _, keys in queries])
         tags = keys ^ np.array([self._salts[table] for table, _ in queries], np.uint64).repeat(sizes)

@@ -3,7 +3,9 @@
 import ipaddress
 import logging
 import os
+import resource
 import secrets
+import signal
 import socket
 import tempfile
 from contextlib import suppress
@@ -14,6 +16,7 @@ from pydantic import SecretStr
 from uvicorn.supervisors import Multiprocess
 
 from widerank_core.errors import WiderankError
+from widerank_core.files import scratch_folder
 from widerank_service.redis.tables import connect
 from widerank_service.runtime.settings import ServerSettings
 from widerank_service.telemetry import json_logs
@@ -21,7 +24,14 @@ from widerank_service.telemetry import json_logs
 # A worker that loads a large model can be slow to answer the supervisor, and must not be killed for it.
 _WORKER_SILENCE_SECONDS = 60
 _SHUTDOWN_SECONDS = 20
-_KEEP_ALIVE_SECONDS = 75
+_MOST_OPEN_FILES = 65_536
+_WORKER_ENVIRONMENT = {
+    # NumPy's BLAS would start a thread per core in every worker, and serving never calls it.
+    "OPENBLAS_NUM_THREADS": "1",
+    # glibc would raise both after one large request, and then keep that request's memory for good.
+    "MALLOC_MMAP_THRESHOLD_": str(2**23),
+    "MALLOC_TRIM_THRESHOLD_": str(2**25),
+}
 
 
 def serve(settings: ServerSettings) -> None:
@@ -32,14 +42,16 @@ def serve(settings: ServerSettings) -> None:
     if settings.log_dir:
         settings.log_dir.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=settings.log_dir).close()
-    with _listening(settings) as listener, tempfile.TemporaryDirectory(prefix="widerank-metrics-") as metrics:
-        # NumPy's BLAS would start a thread per core in every worker, and serving never calls it.
-        os.environ |= settings.for_workers() | {
-            "PROMETHEUS_MULTIPROC_DIR": metrics,
-            "OPENBLAS_NUM_THREADS": "1",
-        }
-        json_logs.configure(direct=True)
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):  # The usual soft limit, 1,024, is too few connections.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _MOST_OPEN_FILES)), hard))
+    with _listening(settings) as listener, scratch_folder() as metrics:
         host, port = listener.getsockname()[:2]
+        settings = settings.model_copy(update={"host": host})
+        os.environ |= (
+            _WORKER_ENVIRONMENT | settings.for_workers() | {"PROMETHEUS_MULTIPROC_DIR": str(metrics)}
+        )
+        json_logs.configure(direct=True)
         url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
         details = {"url": url, "workers": settings.worker_count, "threads": settings.thread_count}
         logging.getLogger("widerank").info("listening", extra={"details": details})
@@ -48,13 +60,13 @@ def serve(settings: ServerSettings) -> None:
             factory=True,
             workers=settings.worker_count,
             loop="uvloop",
-            http="httptools",
+            http="widerank_service.http.protocol:BoundedProtocol",
             ws="none",
             log_config=None,
             access_log=False,
             proxy_headers=False,
             server_header=False,
-            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            timeout_keep_alive=settings.keep_alive_seconds,
             timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
             timeout_worker_healthcheck=_WORKER_SILENCE_SECONDS,
         )
@@ -64,6 +76,15 @@ def serve(settings: ServerSettings) -> None:
 
 class _Supervisor(Multiprocess):
     """It reaches into uvicorn, so pyproject.toml bounds uvicorn's version, and tests kill real workers."""
+
+    def __init__(self, config: uvicorn.Config, sockets: list[socket.socket]) -> None:
+        self._is_under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+        super().__init__(config, sockets)
+
+    def handle_hup(self) -> None:
+        """The terminal has closed. uvicorn would restart the workers."""
+        if not self._is_under_nohup:
+            self.should_exit.set()
 
     def keep_subprocess_alive(self) -> None:
         # While this process holds the worker's end of the health pipe too, a worker that dies during a

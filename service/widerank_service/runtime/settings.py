@@ -28,6 +28,10 @@ class ServerSettings(BaseModel):
     api_key: SecretStr | None = Field(None, description="Demand this bearer key.")
     api_key_file: Path | None = Field(None, description="Read the key here, or generate it.")
     no_auth: bool = Field(False, description="Allow any address without a key.")
+    allowed_host: tuple[str, ...] = Field(
+        (), description="Without a key, admit this Host or Origin. Repeat it, or use commas."
+    )
+    keep_alive_seconds: int = Field(75, ge=1, description="Until an idle connection is closed.")
     log_dir: Path | None = Field(None, description="Log impressions and feedback here.")
     shuffle_share: float = Field(0, ge=0, le=1, description="The share of rankings to shuffle.")
     item_cache_mb: float = Field(DEFAULT_ITEM_CACHE_MB, ge=0, description="Per worker and version.")
@@ -40,6 +44,15 @@ class ServerSettings(BaseModel):
         if key is not None and not key.get_secret_value().strip():
             raise PydanticCustomError("blank", "should not be blank")
         return key and SecretStr(key.get_secret_value().strip())
+
+    @field_validator("allowed_host")
+    @classmethod
+    def _split_at_commas(cls, texts: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(",".join(texts).replace(",", " ").split())
+
+    @property
+    def key(self) -> bytes | None:
+        return self.api_key.get_secret_value().encode() if self.api_key else None
 
     @property
     def worker_count(self) -> int:

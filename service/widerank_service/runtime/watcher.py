@@ -38,8 +38,13 @@ class ModelWatcher:
 
     @property
     def deployment(self) -> Deployment | None:
-        """None until Redis, if there is one, has been reached once: a wrong URL must stop a roll-out."""
-        return None if self.redis and not self.redis.was_reached else self._deployment
+        """None until Redis, if there is one, has been usable once: a wrong URL must stop a roll-out."""
+        return None if self.redis and not self.redis.was_usable else self._deployment
+
+    @property
+    def declared_events(self) -> tuple[str, ...]:
+        """Those of any version, so that a roll-out or a rollback breaks no caller."""
+        return self._state.declared_events if self._state else ()
 
     @property
     def why_not_ready(self) -> str:

@@ -4,14 +4,19 @@ import gc
 import logging
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable
+from functools import partial
 
+from widerank_core.limits import MAX_INTEGER_DIGITS
 from widerank_service.runtime.settings import ServerSettings
 from widerank_service.runtime.watcher import ModelWatcher
 from widerank_service.telemetry import json_logs
 from widerank_service.telemetry.event_log import EventLog
 from widerank_service.telemetry.metrics import Metrics
+
+_ALLOCATIONS_PER_COLLECTION = 100_000  # At the default of 700, they would triple the time of a large body.
 
 log = logging.getLogger("widerank")
 
@@ -28,10 +33,13 @@ class Worker:
     def start(self) -> None:
         """The first load comes before any request, so that a replaced worker refuses none."""
         gc.freeze()  # A full collection would otherwise walk every imported module.
+        gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+        sys.set_int_max_str_digits(MAX_INTEGER_DIGITS)  # Reading an integer takes quadratic time.
         self.watcher.poll()
         self._every(0.25, self.watcher.poll)
         self._every(0.25, self.flush_metrics)
         self._every(0.25, json_logs.flush)
+        self._every(1, partial(gc.collect, 1))  # A refusal's traceback holds its request in a cycle.
         self._every(1, self._end_if_orphaned)
         if self.watcher.redis:
             self._every(1, self.watcher.redis.sync)
@@ -52,7 +60,7 @@ class Worker:
         )
         self.metrics.flush()
 
-    def _every(self, seconds: float, task: Callable[[], None]) -> None:
+    def _every(self, seconds: float, task: Callable[[], object]) -> None:
         """Each task has its own thread, so a frozen Redis or disk holds up no other."""
 
         def repeat() -> None:
@@ -62,7 +70,7 @@ class Worker:
                 except Exception:
                     log.exception("a background task failed")
 
-        threading.Thread(target=repeat, daemon=True, name=task.__qualname__).start()
+        threading.Thread(target=repeat, daemon=True).start()
 
     def _end_if_orphaned(self) -> None:
         if os.getppid() != self._supervisor:

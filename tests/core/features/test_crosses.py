@@ -40,3 +40,11 @@ def test_a_cross_has_one_term_per_combination(data):
         assert sorted(terms.slice(row, row + 1).values.tolist()) == expected
     table = {str(number): member for number, member in enumerate(members)}
     assert term_counts([list(table)], table, len(terms)).tolist() == terms.lengths.tolist()
+
+
+def test_a_row_s_terms_have_one_order_alone_and_among_others():
+    members = [
+        Column.of_lists(np.array(keys, np.uint64), np.array([2, 2])) for keys in ([1, 2, 1, 2], [4, 8, 4, 8])
+    ]
+    alone = combinations([member.slice(0, 1) for member in members])
+    assert combinations(members).values.tolist() == alone.values.tolist() * 2

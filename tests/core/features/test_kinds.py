@@ -46,7 +46,7 @@ def test_a_signal_gets_from_a_log_to_requests_and_back(name, tmp_path):
         )
         assert service.score(service.client.get("/model").json()["example_request"])["scores"]
         assert json.dumps(examples[0]) in service.client.get("/openapi.json").text.replace(",", ", ")
-    assert scores == pytest.approx({"a": 0.7, "b": 0.2, "c": 0.7}, abs=0.08)
+    assert same_scores(scores["c"]) == scores["a"] > 0.55 > 0.35 > scores["b"]
     _, rows = run_dataset(tmp_path / "logs", window="0s")
     assert predictions(store, tmp_path / "day.parquet").tolist() == same_scores(
         rows["logged_score"].to_pylist()

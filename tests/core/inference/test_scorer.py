@@ -117,3 +117,9 @@ def test_a_feature_of_another_version_is_ignored(store):
         Store(store).update(declared_context=("weather",))
     scorer = Scorer.load(store)
     assert scorer.score({"weather": "sun"}, ["i1"])["scores"] == scorer.score({}, ["i1"])["scores"]
+
+
+def test_long_lists_score_the_same_in_small_parts(scorer):
+    candidates = [{"id": n, "features": {"tags": ["eco", "sale", "new"][n % 3 :] * 3000}} for n in range(40)]
+    alone = {n: by_id(scorer.score({}, [candidates[n]]))[n] for n in range(40)}
+    assert by_id(Scorer(scorer.loaded, scorer.catalog).score({}, candidates)) == same_scores(alone)

@@ -1,7 +1,9 @@
 import json
 
+import pytest
+
 from testbed.processes import Service, wait_for
-from tests.support import cli
+from tests.support import cli, shop_request
 
 
 def test_another_address_needs_a_key(shared_store):
@@ -33,3 +35,32 @@ def test_a_key_guards_all_but_health_and_static_pages(shared_store):
         assert any(line.get("request_id") == request_id for line in lines)
         assert "private-value" not in service.log
         assert "sesame" not in service.log
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({"Host": "localhost:3000"}, 200),
+        ({"Host": "[::1]:3000", "Origin": "http://[::1]:3000"}, 200),
+        ({"Host": "localhost", "Origin": "https://localhost"}, 200),
+        ({"Host": "rank.example"}, 403),
+        ({"Host": "localhost.example", "Origin": "http://localhost.example"}, 403),
+        ({"Origin": "http://page.example"}, 403),
+        ({"Host": "localhost:8000", "Origin": "http://localhost:3000"}, 403),
+        ({"Origin": "null"}, 403),
+    ],
+)
+def test_without_a_key_a_foreign_page_is_refused(service, headers, status):
+    assert service.client.post("/score", json=shop_request(), headers=headers).status_code == status
+    assert service.client.get("/model", headers=headers).status_code == status
+    assert service.client.get("/readyz", headers=headers).status_code == 200
+
+
+def test_allowed_hosts_and_a_key_admit_others(shared_store):
+    foreign = {"Host": "rank.example", "Origin": "https://shop.example"}
+    with Service(shared_store, env={"WIDERANK_ALLOWED_HOST": "rank.example,https://shop.example"}) as service:
+        assert service.client.get("/model", headers=foreign).status_code == 200
+        refusal = service.client.get("/model", headers=foreign | {"Origin": "https://other.example"})
+        assert "--allowed-host" in refusal.json()["error"]["message"]
+    with Service(shared_store, key="sesame") as service:
+        assert service.client.get("/model", headers=foreign).status_code == 200

@@ -1,8 +1,11 @@
+import gzip
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
 
+import httpx
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -62,6 +65,9 @@ def one(**fields):
         (one(context={"history": [1] * 5000}, candidates=[1] * 1000), 422, "candidates"),
         (one(extra={"a": json.loads("[" * 30 + "]" * 30)}), 422, "extra"),
         (b'{"candidates": [], "extra": {"a": ' + b"[" * 100_000, 422, None),
+        (one(extra={"a": "x" * limits.MAX_EXTRA_BYTES}), 422, "extra"),
+        (one(candidates=[{"id": 1, "extra": {"a": [[[[[]]]]] * 250_000}}]), 422, None),
+        (one(candidates=[10**700]), 422, ...),
         (b" " * (limits.MAX_BODY_BYTES + 1), 413, None),
     ],
     ids=lambda value: value[-30:].decode(errors="replace") if isinstance(value, bytes) else None,
@@ -130,3 +136,33 @@ def test_feedback_needs_a_log_folder(service):
     response = service.client.post("/feedback", json={"request_id": "a", "id": "i1", "event": "click"})
     assert response.status_code == 400
     assert "--log-dir" in response.json()["error"]["message"]
+
+
+def test_a_gzip_body_is_read_within_the_same_limit(service):
+    def status(content, encoding="gzip"):
+        return service.client.post(
+            "/score", content=content, headers={"Content-Encoding": encoding}
+        ).status_code
+
+    packed = gzip.compress(one())
+    assert [status(packed), status(packed[:-5]), status(one()), status(packed, "br")] == [200, 400, 400, 415]
+    assert status(gzip.compress(one() + b" " * limits.MAX_BODY_BYTES)) == 413
+
+
+def test_a_trailing_slash_is_no_redirect(service):
+    assert service.client.post("/score/", content=one()).status_code == 200
+
+
+@pytest.mark.parametrize("path", ["docs", "docs/"])
+def test_the_docs_page_works_under_a_path_prefix(service, path):
+    links = re.findall(r"""(?:src=|href=|url: )["'](.*?)["']""", service.client.get(path).text)
+    assert len(links) == 4
+    for link in links:
+        behind_a_proxy = httpx.URL(f"https://proxy.example/rank/{path}").join(link).path
+        assert behind_a_proxy.startswith("/rank/")
+        assert service.client.get(behind_a_proxy.removeprefix("/rank")).status_code == 200
+
+
+def test_a_hint_names_a_field_of_that_place(service):
+    error = service.client.post("/score", content=one(candidates=[{"id": 1, "top_k": 1}])).json()["error"]
+    assert error["message"].endswith("Known fields: id, features, bid, extra.")

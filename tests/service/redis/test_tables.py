@@ -1,8 +1,10 @@
 """Whatever happens to Redis, a request gets its right score."""
 
+import re
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,7 +14,7 @@ from tests.support import cli, same_scores, shop_request
 from widerank import Scorer
 from widerank_core.features.vocabulary import ArrayVocabularies
 from widerank_core.store.store import Store
-from widerank_service.redis.tables import RedisTables
+from widerank_service.redis.tables import MOST_KEYS_FOR_REDIS, RedisTables
 
 NO_CACHE = ("--vocabulary-cache-entries", 1, "--redis-timeout-ms", 500)
 
@@ -137,3 +139,51 @@ def test_tls_and_passwords(shared_store, tmp_path, password):
             assert "password" in response.json()["error"]["message"]
         wait_for(lambda: '"path":"/score"' in service.log)
         assert "secret" not in service.log
+
+
+def needed_commands():
+    """As the docs list them."""
+    page = (Path(__file__).parents[3] / "docs/operations.md").read_text()
+    return re.findall(r"\+([a-z]+)", re.search("ACL SETUSER.*", page)[0])
+
+
+@pytest.mark.parametrize("lacking", [None, *sorted(set(needed_commands()) - {"select"})])
+def test_a_user_needs_exactly_the_documented_commands(shared_store, redis, lacking):
+    rights = [f"+{command}" for command in needed_commands() if command != lacking]
+    redis.client.execute_command("ACL", "SETUSER", "u", "on", ">p", "~widerank:*", *rights)
+    link = RedisTables(redis.url.replace("//", "//u:p@") + "/1", 5, 15)
+    link.vocabularies(Store(shared_store).bundle(1))
+    assert (link.was_usable, link.problem) == (
+        not lacking,
+        lacking and f"its user may not run {lacking.upper()}",
+    )
+
+
+def test_a_replica_stops_a_roll_out(shared_store, redis):
+    with (
+        Redis("--replicaof", "127.0.0.1", redis.port) as replica,
+        Service(shared_store, "--redis-url", replica.url, ready=False) as service,
+    ):
+        wait_for(lambda: "read-only replica" in service.client.get("/readyz").text)
+        assert not service.answers("/readyz")
+
+
+def test_after_a_failover_the_new_primary_is_used(shared_store, tmp_path):
+    """A link stands for the name or proxy that follows the primary, and leaves open connections alone."""
+    with Redis("--unixsocket", tmp_path / "a") as old, Redis("--unixsocket", tmp_path / "b") as new:
+        (primary := tmp_path / "primary").symlink_to("a")
+        with Service(shared_store, "--redis-url", f"unix://{primary}", *NO_CACHE) as service:
+            check_recovery(service, shared_store)
+            primary.unlink()
+            primary.symlink_to("b")
+            old.client.replicaof("127.0.0.1", new.port)
+            wait_for(lambda: "read-only replica" in service.log)
+            check_recovery(service, shared_store)
+            assert new.client.info("commandstats")["cmdstat_hmget"]["calls"] > 3
+
+
+def test_a_huge_look_up_reads_the_files(shared_store, redis):
+    bundle, link = Store(shared_store).bundle(1), RedisTables(redis.url, 5, 15)
+    table, keys = next(iter(bundle.vocabulary_tables().items()))
+    (found,) = link.vocabularies(bundle).lookup([(table, np.resize(keys, MOST_KEYS_FOR_REDIS + 1))])
+    assert (found[: len(keys)].tolist(), link.round_trips) == (list(range(2, len(keys) + 2)), 0)

@@ -42,7 +42,14 @@ def test_a_rare_value_stands_in_for_an_unknown_one(user, share):
     _, after = masked(user, prior=1)
     is_unknown = after.indices[:, 0] == USER + OOV_INDEX
     assert is_unknown.mean() == pytest.approx(share, abs=0.01)
-    assert ((after.crosses[0].lengths == 0) == is_unknown).all()
+    assert not after.crosses[0].lengths[is_unknown].any()
+
+
+def test_a_masked_list_value_loses_its_own_cross_terms():
+    before, after = masked(COMMON, prior=1)
+    is_known = after.lists[0].values != TAGS + OOV_INDEX
+    assert is_known.reshape(-1, 2).mean(axis=0) == pytest.approx([1, 3 / 4], abs=0.01)
+    assert after.crosses[0].values.tolist() == before.crosses[0].values[is_known].tolist()
 
 
 def test_a_missing_number_loses_its_quantile():

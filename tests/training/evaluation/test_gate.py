@@ -1,12 +1,15 @@
+import re
+
 import numpy as np
 import pyarrow as pa
 import pytest
 
 from testbed.simulated import replaced
-from tests.support import SHOP, cli, save, save_spec, shop_spec, train
+from tests.support import SHOP, cli, predictions, quick, save, save_spec, shop_spec, train
 from widerank_core.logits import sigmoid
 from widerank_core.store.store import Store
-from widerank_training.evaluation.gate import Evidence, compare
+from widerank_training.evaluation.evidence import Evidence
+from widerank_training.evaluation.gate import compare
 
 RANDOM = np.random.default_rng(0)
 TRUTH = RANDOM.normal(-2, 1.5, 20_000)
@@ -77,7 +80,7 @@ def test_a_grown_log_passes(tmp_path, time):
 def test_validation_rows_that_repeat_are_all_used_with_a_warning(store, tmp_path, capsys):
     validation = save(tmp_path / "twice.parquet", pa.concat_tables([SHOP.log(1000, day=2)] * 2))
     outcome = train(store, shop_spec(data={"validation": str(validation)}), SHOP.log(2000, day=1))
-    assert outcome.gate["rows"] == 2000
+    assert outcome.gate["rows"] == pytest.approx(1000, abs=2)
     assert "validation rows are identical" in capsys.readouterr().err
 
 
@@ -86,3 +89,90 @@ def test_a_first_version_without_signal_goes_live_with_a_warning(tmp_path, capsy
     log = replaced(SHOP.log(5000), clicked=random.integers(2, size=5000))
     assert train(tmp_path / "m", shop_spec(model={"kind": "wide"}), log).promoted
     assert "found no signal" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("copies", [2, 40])
+def test_repeated_noise_shows_no_signal(tmp_path, copies):
+    random, spec = np.random.default_rng(0), quick({"label": "y", "item": {"a": "category", "b": "category"}})
+    sound = {name: random.integers(300, size=20_000) for name in "ab"}
+    train(tmp_path / "m", spec, sound | {"y": random.random(20_000) < np.where(sound["a"] % 2, 0.7, 0.3)})
+    noise = {name: random.integers(2000, size=3000) for name in "ab"} | {"y": random.integers(2, size=3000)}
+    outcome = train(
+        tmp_path / "m", spec | {"crosses": [["a", "b"]]}, pa.concat_tables([pa.table(noise)] * copies)
+    )
+    assert outcome.metrics["auc"] < 0.6
+    assert any("base rate" in reason for reason in outcome.refusals)
+
+
+@pytest.mark.parametrize(
+    ("kept_clicks", "kept_others", "is_refused"), [(0.2, 1, True), (1, 0.2, True), (0.7, 1, False)]
+)
+def test_a_day_that_lost_its_clicks_or_impressions_is_refused(store, kept_clicks, kept_others, is_refused):
+    log, draws = SHOP.log(30_000, day=1), np.random.default_rng(0).random(30_000)
+    clicked = log["clicked"].to_numpy()
+    log = replaced(log, clicked=clicked * (draws < kept_clicks)).filter(
+        (clicked == 1) | (draws < kept_others)
+    )
+    outcome = train(store, shop_spec(), log, warm_start=True)
+    assert outcome.promoted != is_refused
+    assert not is_refused or re.search(
+        r"click rate.*`widerank promote 3`.*daily --since T", outcome.refusals[0]
+    )
+
+
+@pytest.mark.parametrize("leak", ["dwell", "referrer"])
+def test_a_first_version_with_a_leak_is_refused(tmp_path, leak):
+    log, random = SHOP.log(5000), np.random.default_rng(0)
+    clicked = log["clicked"].to_numpy()
+    log = replaced(
+        log, dwell=clicked * random.random(5000), referrer=np.where(clicked, np.arange(5000), None)
+    )
+    spec = shop_spec(context={leak: "number" if leak == "dwell" else "category"}, model={"kind": "wide"})
+    (refusal,) = train(tmp_path / "m", spec, log).refusals
+    assert refusal.startswith(f"{leak} alone gives the label away")
+    assert Store(tmp_path / "m").state().live is None
+    cli("promote", 1, "--store", tmp_path / "m")
+
+
+def test_a_leak_that_begins_today_is_refused(store):
+    log = SHOP.log(4000, day=1)  # No more rows than the warm start carries over, which have no leak.
+    outcome = train(
+        store, shop_spec(), replaced(log, age=30 + log["clicked"].to_numpy() / 2 * 80), warm_start=True
+    )
+    assert outcome.refusals[0].startswith("age alone gives the label away")
+
+
+@pytest.mark.parametrize("rows", [1000, 10_000])
+def test_a_miscalibrated_first_version_is_refused(tmp_path, rows):
+    log = SHOP.log(rows)
+    weights = np.where(np.arange(rows) == log["clicked"].to_numpy().argmin(), 1e9, 1)
+    (refusal,) = train(tmp_path / "m", shop_spec(weight="w"), replaced(log, w=weights)).refusals
+    assert "calibration" in refusal
+
+
+def test_the_test_rows_choose_nothing(tmp_path):
+    """With other labels in the latest tenth, the model is the same, and only its figures differ."""
+    log, spec = SHOP.log(3000), shop_spec(crosses=None) | {"training": {"epochs": 2}}
+    clicked = log["clicked"].to_numpy().copy()
+    clicked[2701:] = clicked[2701:][::-1]
+    first, second = (
+        train(tmp_path / n, spec, rows) for n, rows in (("a", log), ("b", replaced(log, clicked=clicked)))
+    )
+    scores = [predictions(tmp_path / name, tmp_path / "a.parquet", flags=["--version", 1]) for name in "ab"]
+    assert scores[0].tolist() == scores[1].tolist()
+    assert first.metrics["auc"] > 0.6 > second.metrics["auc"]
+
+
+@pytest.mark.parametrize("warm_start", [True, False])
+def test_old_validation_files_do_not_judge_new_days(tmp_path, warm_start):
+    spec = shop_spec(data={"validation": str(save(tmp_path / "old.parquet", SHOP.log(6000, sample=1)))})
+    assert train(tmp_path / "m", spec, SHOP.log(20_000)).metrics["rows"] == 3000
+    for day in (25, 50):  # Tastes have turned.
+        outcome = train(tmp_path / "m", spec, SHOP.log(20_000, day), warm_start=warm_start)
+        assert (outcome.promoted, outcome.gate["rows"]) == (True, 2000)
+
+
+def test_validation_files_still_judge_two_models_of_one_log(tmp_path):
+    spec = shop_spec(data={"validation": str(save(tmp_path / "kept.parquet", SHOP.log(6000, sample=1)))})
+    train(tmp_path / "m", spec | {"model": {"kind": "wide"}}, SHOP.log(10_000))
+    assert train(tmp_path / "m", spec, SHOP.log(10_000)).gate["rows"] == 3000

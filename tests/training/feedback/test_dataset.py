@@ -3,6 +3,7 @@
 import time
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from testbed.processes import Service, wait_for
@@ -17,6 +18,7 @@ from tests.support import (
     save,
     send_feedback,
     shop_request,
+    shop_spec,
     train,
 )
 from widerank_core.store.store import Store
@@ -126,3 +128,50 @@ def test_a_broken_weight_counts_as_one():
 )
 def test_mistakes(store, command, message):
     assert message in cli(*command, "--store", store, status=2).err
+
+
+def test_a_purchase_becomes_the_label(tmp_path):
+    store, logs = tmp_path / "m", tmp_path / "logs"
+    train(store, shop_spec(events=["purchase"], model={"kind": "wide"}), SHOP.log(2000))
+    with Service(store, "--log-dir", logs) as service:
+        answer = service.score(shop_request(inline=True, top_k=3))
+        sent = {"request_id": answer["request_id"], "id": answer["scores"][1]["id"]}
+        send_feedback(service, answer, click=[0])
+        for _ in range(2):
+            assert service.client.post(
+                "/feedback", json=sent | {"event": "purchase", "value": 19.5}
+            ).is_success
+        for wrong, message in (
+            ({"event": "purchse"}, 'Did you mean "purchase"'),
+            ({"event": "view", "position": 0}, ">= 1"),
+        ):
+            assert message in service.client.post("/feedback", json=sent | wrong).json()["error"]["message"]
+        message = service.client.post("/feedback", json=sent | {"event": "view", "extra": {}}).json()[
+            "error"
+        ]["message"]
+        assert message.endswith("Known fields: request_id, id, event, position, value.")
+    time.sleep(WINDOW)
+    assert run_dataset(logs)[1]["clicked"].to_pylist() == ["1", "0", "0"]
+    summary, rows = run_dataset(logs, "--event", "purchase")
+    assert (rows["clicked"].to_pylist(), rows["event_value"].to_pylist()) == (["0", "1", "0"], [0, 19.5, 0])
+    assert (summary["clicks"], summary["conversions"]) == (1, 1)
+    assert (
+        'Did you mean "purchase"'
+        in cli("dataset", logs, "-o", tmp_path / "a.parquet", "--event", "purchases", status=2).err
+    )
+
+
+@pytest.mark.parametrize("side", ["context", "item"])
+def test_an_absent_time_is_now(tmp_path, side):
+    hours, random = np.arange(12_000) / 10, np.random.default_rng(0)
+    spec = quick(
+        {"label": "y", "time": {"column": "at", "format": "%Y%m%d%H"}, side: {"at": "time"}},
+        model={"kind": "wide"},
+    )
+    times = pa.array((1_699_920_000 + 3600 * hours).astype("datetime64[s]"))
+    train(tmp_path / "m", spec, {"at": times, "y": random.random(12_000) < 0.1 + hours % 24 / 30})
+    with Service(tmp_path / "m", "--log-dir", tmp_path / "logs") as service:
+        served = [service.score({"candidates": ["a"], "top_k": 1})["scores"][0]["score"] for _ in range(3)]
+    _, rows = run_dataset(tmp_path / "logs", window="0s")
+    assert abs(rows["at"][0].as_py().timestamp() - time.time()) < 60
+    assert predictions(tmp_path / "m", tmp_path / "day.parquet").tolist() == same_scores(served)

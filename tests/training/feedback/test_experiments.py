@@ -6,6 +6,7 @@ import pytest
 
 import widerank
 from testbed.processes import Service, wait_for
+from tests.logs import LogWriter
 from tests.support import cli, run_dataset, send_feedback, shop_request, shop_spec
 from widerank_training.feedback.experiments import Users, lift
 
@@ -63,4 +64,29 @@ def test_about_five_percent_of_a_a_tests_look_significant():
 
     assert np.mean([lift(arm(4500), arm(500))["significant"] for _ in range(1500)]) == pytest.approx(
         0.05, abs=0.017
+    )
+
+
+def test_conversion_and_value_per_user(shared_store, tmp_path):
+    with LogWriter(tmp_path / "logs", shared_store) as log:
+        for user in range(400):
+            arm, value = ("control", 10) if user % 2 else ("treatment", 30)
+            events = [(1, "purchase", {"value": value})] * (user % 8 < 2)
+            assignment = {"experiment": 1, "arm": arm, "unit": str(user)}
+            log.ranking(time.time() - 999, {"context": {}, "candidates": ["a", "b"]}, events, assignment)
+    report = cli("experiment", "report", tmp_path / "logs", "--event", "purchase", "--json").json
+    names = ("conversions", "conversion_rate", "value_per_user")
+    assert [[arm[name] for name in names] for arm in report["arms"].values()] == [
+        [50, 0.125, 2.5],
+        [50, 0.125, 7.5],
+    ]
+    assert (report["lift"], report["significant"], report["value_lift"], report["value_significant"]) == (
+        0,
+        False,
+        2,
+        True,
+    )
+    assert (
+        "Lift in value per user: +200.0%"
+        in cli("experiment", "report", tmp_path / "logs", "--event", "purchase").out
     )

@@ -49,9 +49,9 @@ def test_what_was_learned_carries_over_by_value(store, tmp_path):
 def test_counts_add_up_and_held_out_rows_are_trained_on_next(store):
     train(store, shop_spec(), SHOP.log(5000, day=1), warm_start=True, promote=False)
     manifest = Store(store).bundle(3).manifest
-    assert (manifest.earlier_rows, manifest.training_rows) == (18_000, 4500 + 2000)
+    assert (manifest.earlier_rows, manifest.training_rows) == (16_000, 4000 + 4000)
     counts = TrainingState(store / "3/training").counts(["device"])["device"]
-    assert counts.counts.sum() == 20_000 + 4500
+    assert counts.counts.sum() == 20_000 + 4000
     assert set(counts.keys) == set(category_keys(["phone", "laptop", "tablet"]))
 
 

@@ -1,20 +1,26 @@
 """What `train` and `init` notice about single columns, each with a count and an example."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
-from widerank_core.column import Array, Column
+from widerank_core.column import Array, Column, Table, keep_rows, row_count
 from widerank_core.errors import shown
 from widerank_core.features.feature import Feature
 from widerank_core.features.field import Spellings
+from widerank_core.hashing import uniform
+from widerank_core.io.rows import LABEL
+from widerank_training.dataset.spill import SPLIT_KEY
 from widerank_training.metrics import auc
 
 _FEWEST_ROWS = 50
 _MOST_BINS = 256
 _NEARLY_ALL = 0.95
-_LEAKING_AUC = 0.97
+_SUSPECT_AUC, _LEAKING_AUC = 0.97, 0.995
+_FEWEST_OF_A_CLASS = 10
+_CHECKED_ROWS, _EXTRA_ROWS_OF_A_CLASS = 50_000, 1_000
 
 
 @dataclass(frozen=True)
@@ -23,8 +29,33 @@ class Finding:
     text: str
 
 
-def check_feature(feature: Feature, column: Column, labels: Array, known: Spellings) -> Finding | None:
-    """The rows must be in a random order."""
+def checked_rows(sample: Table) -> Table:
+    """The first rows of a sample in a random order, with more of a class that is rare among them."""
+    kept = np.arange(row_count(sample)) < _CHECKED_ROWS
+    for label in (0, 1):
+        kept[np.flatnonzero(sample[LABEL].values == label)[:_EXTRA_ROWS_OF_A_CLASS]] = True
+    return keep_rows(sample, kept)
+
+
+def halves_of(rows: Table) -> Array:
+    """0 or 1 for each row. Copies are in the same half, or they would give each other's label away."""
+    return (uniform(rows[SPLIT_KEY].values, "halves") < 0.5).astype(np.int64)
+
+
+def leaking_features(features: Mapping[str, Feature], rows: Table) -> set[str]:
+    """Those that alone give the label away, which nothing that is known before the click does."""
+    labels, halves = rows[LABEL].values, halves_of(rows)
+    if not _FEWEST_OF_A_CLASS <= labels.sum() <= len(labels) - _FEWEST_OF_A_CLASS:
+        return set()
+    rates = {
+        name: _click_rates_from_other_half(f, rows[name], labels, halves) for name, f in features.items()
+    }
+    return {name for name in features if (auc(labels, rates[name]) or 0) >= _LEAKING_AUC}
+
+
+def check_feature(
+    feature: Feature, column: Column, labels: Array, halves: Array, known: Spellings
+) -> Finding | None:
     rows, missing = len(column), feature.is_missing(column)
     present = np.flatnonzero(~missing)
 
@@ -34,8 +65,8 @@ def check_feature(feature: Feature, column: Column, labels: Array, known: Spelli
         return "a missing value" if value is None else shown(value[0] if isinstance(value, list) else value)
 
     if rows >= _FEWEST_ROWS:
-        rates = _click_rates_from_other_rows(feature, column, labels)
-        if (auc(labels, rates) or 0) >= _LEAKING_AUC:
+        rates = _click_rates_from_other_half(feature, column, labels, halves)
+        if (auc(labels, rates) or 0) >= _SUSPECT_AUC:
             right = (rates > (labels.mean() + 0.5) / 2) == (labels == 1)
             return Finding(
                 "leak",
@@ -77,11 +108,11 @@ def _is_surely_no_chance(labels: Array, click_rate: float) -> bool:
     return bool(len(labels) >= 20 and labels.all() and click_rate ** len(labels) < 1e-9)
 
 
-def _click_rates_from_other_rows(feature: Feature, column: Column, labels: Array) -> Array:
+def _click_rates_from_other_half(feature: Feature, column: Column, labels: Array, halves: Array) -> Array:
     """For each row, the click rate of its value in the other half of the rows."""
     values = feature.bins(column, min(_MOST_BINS, max(4, len(column) // 20)))
     codes, owners = np.unique(values, return_inverse=True)[1], column.owners
-    cells, size = 2 * codes + owners % 2, 2 * codes.max() + 2
+    cells, size = 2 * codes + halves[owners], 2 * codes.max() + 2
     clicks, counts = np.bincount(cells, labels[owners], size), np.bincount(cells, minlength=size)
     rates: Array = np.maximum.reduceat(((clicks + labels.mean()) / (counts + 1))[cells ^ 1], column.starts)
     return rates

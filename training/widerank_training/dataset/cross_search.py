@@ -1,7 +1,7 @@
-"""Finding crosses: those that lower a linear model's loss on held-out rows, beyond noise.
+"""Finding crosses: those that lower a linear model's loss on validation rows, beyond noise.
 
 A logistic model of single features is fitted first. Each candidate cross is then given one Newton step on
-what that model still gets wrong, and is measured on held-out rows. The best is kept, and the search goes
+what that model still gets wrong, and is measured on validation rows. The best is kept, and the search goes
 on from the improved model, with triples grown from the pairs that did well.
 
 A cross must also beat the same step for any of its parts. Otherwise it could win merely by finishing the
@@ -38,7 +38,7 @@ Terms = tuple[str | Field, ...]  # A feature's name stands for its main field.
 @dataclass(frozen=True)
 class Gain:
     members: Members
-    share: float  # Of the held-out loss.
+    share: float  # Of the validation loss.
     sigmas: float
 
     @property
@@ -47,11 +47,11 @@ class Gain:
 
 
 class _LinearModel:
-    """Holds the training rows and then the held-out ones, and each row's logit so far."""
+    """Holds the training rows and then the validation ones, and each row's logit so far."""
 
-    def __init__(self, fields: list[Field], training: Table, held_out: Table) -> None:
-        names = [name for name in training if name in held_out]
-        table = concat_rows([{name: part[name] for name in names} for part in (training, held_out)])
+    def __init__(self, fields: list[Field], training: Table, validation: Table) -> None:
+        names = [name for name in training if name in validation]
+        table = concat_rows([{name: part[name] for name in names} for part in (training, validation)])
         # Fields other than the main ones are fitted too, but join no cross.
         self.keys: dict[str | Field, Column] = {
             field.feature if field.is_main else field: keys_for_crosses([field], table)[field.feature]
@@ -120,7 +120,7 @@ class _LinearModel:
         )
 
 
-def find_crosses(fields: list[Field], training: Table, held_out: Table) -> list[Gain]:
+def find_crosses(fields: list[Field], training: Table, validation: Table) -> list[Gain]:
     """Both tables must be in a random order."""
     main = [field for field in fields if field.is_main]
     rows = row_count(training)
@@ -136,7 +136,7 @@ def find_crosses(fields: list[Field], training: Table, held_out: Table) -> list[
     model = _LinearModel(
         fields,
         slice_rows(training, 0, min(rows, affordable)),
-        slice_rows(held_out, 0, min(row_count(held_out), affordable // 2)),
+        slice_rows(validation, 0, min(row_count(validation), affordable // 2)),
     )
     if len(names) > _MOST_FEATURES:
         names = sorted(names, key=lambda name: -model.gain((name,)).share)[:_MOST_FEATURES]

@@ -1,18 +1,18 @@
-"""A run's rows on disk, as training rows and held-out rows."""
+"""A run's rows on disk, as training, validation and test rows."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from widerank_core.column import Table, keep_rows, row_count
 from widerank_core.errors import WiderankError
 from widerank_core.io.paths import find_files
-from widerank_core.io.rows import TIME, Source, labelled_sources, open_logs, read_labelled
+from widerank_core.io.rows import Source, labelled_sources, open_logs, read_labelled
 from widerank_core.io.table_files import read_tables
-from widerank_core.progress import progress_bar
+from widerank_core.progress import progress_bar, say
 from widerank_core.spec.schema import Spec
 from widerank_training.dataset.spellings import SpellingsByFeature, note_spellings
-from widerank_training.dataset.spill import FINGERPRINT, Spill
+from widerank_training.dataset.spill import Spill
 from widerank_training.dataset.split import Split
 
 
@@ -58,29 +58,30 @@ def spill_files(
 @dataclass(frozen=True)
 class Log:
     rows: Spill
-    validation: Spill | None
-    split: Split
+    validation_files: Spill | None  # If they supply the validation and test rows.
+    split: Split  # Of `rows`.
     spellings: SpellingsByFeature
     carried: Path  # For a warm start: the rows that the previous run held out.
 
     @classmethod
-    def read(cls, spec: Spec, folder: Path) -> "Log":
+    def read(cls, spec: Spec, folder: Path, is_stale: Callable[[Spill, Spill], bool]) -> "Log":
+        """`is_stale(training rows, validation rows)` says whether to set the validation files aside."""
         training, validation = log_files(spec)
         sources = labelled_sources(spec)
         spellings: SpellingsByFeature = {}
         apart = spill_files(folder / "validation", validation, spec, sources) if validation else None
         rows = spill_files(folder / "training", training, spec, sources, spellings)
+        if apart and is_stale(rows, apart):
+            say("data.validation judged the live version already, so new rows are held out in its place")
+            apart = None
         (folder / "carried").touch()
-        return cls(rows, apart, Split() if apart else Split.find(rows), spellings, folder / "carried")
+        return cls(rows, apart, Split() if apart else Split.of_log(rows), spellings, folder / "carried")
 
-    def training(self, names: Collection[str] | None = None) -> Iterator[Table]:
-        for table in self.rows.tables(None if names is None else [*names, TIME]):
-            yield keep_rows(table, ~self.split.holds_out(table))
-        yield from self.carried_rows(names)
+    def training(self) -> Iterator[Table]:
+        for table in self.rows.tables():
+            yield keep_rows(table, self.split.is_in("training", table))
+        yield from read_tables(self.carried)
 
     def held_out(self) -> Iterator[Table]:
         """Those of the training files. With validation files, none."""
-        return (keep_rows(table, self.split.holds_out(table)) for table in self.rows.tables())
-
-    def carried_rows(self, names: Collection[str] | None = None) -> Iterator[Table]:
-        return read_tables(self.carried, None if names is None else {*names, TIME, FINGERPRINT})
+        return (keep_rows(table, ~self.split.is_in("training", table)) for table in self.rows.tables())

@@ -11,6 +11,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from widerank_core.column import Array, Column
+from widerank_core.features.crosses import combinations
 from widerank_core.features.encoder import Encoded
 from widerank_core.features.field import FIRST_VALUE_INDEX, MISSING_INDEX, OOV_INDEX, Field
 from widerank_core.features.layout import Layout
@@ -75,20 +76,26 @@ class Masker:
         missing, unknown = 1 - draws <= self._to_missing, draws < self._to_unknown.take(encoded.indices)
         indices = np.where(missing | unknown, self._offsets + (unknown & ~missing), encoded.indices)
         dense = np.where(missing[:, self._dense_fields], self._missing_dense, encoded.dense)
-        masked = dict(
-            zip((field.feature for field in self._layout.singles), (missing | unknown).T, strict=True)
-        )
+        # For each feature, 1 for each of its values that is masked.
+        flags = (missing | unknown).T.astype(np.uint64)
+        masked = {
+            field.feature: Column(flag) for field, flag in zip(self._layout.singles, flags, strict=True)
+        }
         lists = []
         for field, column in zip(self._layout.lists, encoded.lists, strict=True):
             values, masked[field.feature] = self._mask_list(field, column, random)
             lists.append(values)
-        crosses = [
-            _without(terms, np.any([masked[name] for name in cross.features], axis=0).repeat(terms.lengths))
-            for cross, terms in zip(self._layout.crosses, encoded.crosses, strict=True)
-        ]
+        crosses = []
+        for cross, terms in zip(self._layout.crosses, encoded.crosses, strict=True):
+            # Combined as the terms were, with a bit for each member, the flags are 0 where none is masked.
+            members = [
+                masked[name].with_values(masked[name].values << bit)
+                for bit, name in enumerate(cross.features)
+            ]
+            crosses.append(_without(terms, combinations(members).values != 0))
         return Encoded(indices, dense, lists, crosses)
 
-    def _mask_list(self, field: Field, column: Column, random: np.random.Generator) -> tuple[Column, Array]:
+    def _mask_list(self, field: Field, column: Column, random: np.random.Generator) -> tuple[Column, Column]:
         """A list becomes missing as a whole, and unknown value by value."""
         emptied = random.random(len(column)) < self._rates[field.feature].missing
         unknown = random.random(len(column.values), np.float32) < self._to_unknown.take(column.values)
@@ -96,8 +103,9 @@ class Masker:
             np.where(unknown, field.offset + OOV_INDEX, column.values),
             emptied.repeat(column.lengths),
         )
+        flags = column.with_values((unknown | dropped).astype(np.uint64))
         values[column.starts[emptied]], dropped[column.starts] = field.offset + MISSING_INDEX, False
-        return _without(column.with_values(values), dropped), emptied
+        return _without(column.with_values(values), dropped), flags
 
 
 def _without(column: Column, dropped: Array) -> Column:

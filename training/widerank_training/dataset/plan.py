@@ -13,8 +13,10 @@ from widerank_core.files import map_array
 from widerank_core.io.table_files import read_table
 from widerank_core.records import Record, read_record
 from widerank_core.spec.schema import Training
+from widerank_core.store.bundle import TRAINING_STATE, DataSummary, read_vocabulary
 from widerank_training.dataset.masking import MaskRates
 from widerank_training.dataset.spellings import SpellingsByFeature
+from widerank_training.dataset.state import TrainingState
 
 
 class Plan(Record):
@@ -30,8 +32,7 @@ class Plan(Record):
     wide_terms: float  # Values and cross terms in the mean row.
     mask_rates: dict[str, MaskRates]
     spellings: SpellingsByFeature
-    # False for validation files with so many identical rows that content does not tell rows apart.
-    held_out_is_traceable: bool
+    data: DataSummary
 
     @property
     def class_logit(self) -> float:
@@ -59,9 +60,13 @@ class PreparedData:
         return self.folder / "shards"
 
     @property
-    def state(self) -> Path:
-        """Becomes the version's training state."""
-        return self.folder / "state"
+    def trained(self) -> Path:
+        """Becomes a version, once it is exported. Until then it has no graphs, and so no metrics."""
+        return self.folder / "trained"
+
+    @property
+    def state(self) -> TrainingState:
+        return TrainingState(self.trained / TRAINING_STATE)
 
     @cached_property
     def plan(self) -> Plan:
@@ -73,13 +78,14 @@ class PreparedData:
         return read_table(self.folder / "sample")
 
     @cached_property
-    def held_out(self) -> Table:
-        """A bounded sample of the held-out rows, in a random order."""
-        return read_table(self.folder / "held-out")
+    def validation(self) -> Table:
+        return read_table(self.state.sample_file("validation"))
 
     @cached_property
     def tables(self) -> dict[str, Array]:
-        return {f.table: np.load(self.folder / f"{f.table}.npy") for f in self.plan.layout.vocabularies}
+        return {
+            field.table: read_vocabulary(self.trained, field.table) for field in self.plan.layout.vocabularies
+        }
 
     @property
     def value_counts(self) -> Array:

@@ -1,6 +1,7 @@
 """From a spec to a plan and its shards."""
 
 import shutil
+from functools import partial
 from itertools import chain
 
 from widerank_core.batching import batched
@@ -14,13 +15,14 @@ from widerank_core.features.vocabulary import ArrayVocabularies, table_digest
 from widerank_core.files import save_array
 from widerank_core.io.database import database
 from widerank_core.io.rows import LABEL, weights_of
-from widerank_core.io.table_files import append_table
+from widerank_core.io.table_files import append_table, read_tables
 from widerank_core.limits import MAX_CROSS_TERMS
 from widerank_core.progress import say
 from widerank_core.records import write_record
 from widerank_core.spec.loading import in_yaml
 from widerank_core.spec.schema import Cross, Spec
-from widerank_training.dataset.checks import check_feature
+from widerank_core.store.bundle import write_vocabularies
+from widerank_training.dataset.checks import check_feature, checked_rows, halves_of, leaking_features
 from widerank_training.dataset.counting import Counts, ValueCounter
 from widerank_training.dataset.cross_search import find_crosses
 from widerank_training.dataset.examples import encode_examples
@@ -32,32 +34,33 @@ from widerank_training.dataset.plan import Plan, PreparedData
 from widerank_training.dataset.run import Run
 from widerank_training.dataset.seen import SeenRows
 from widerank_training.dataset.shards import downsample_negatives, rounds_per_epoch, write_shards
-from widerank_training.dataset.spill import concat_shuffled, sampled
-from widerank_training.dataset.split import HELD_OUT_SHARE
+from widerank_training.dataset.spill import concat_shuffled
+from widerank_training.dataset.split import Split
 from widerank_training.dataset.state import TrainingState
 from widerank_training.dataset.statistics import TrainingStatistics
+from widerank_training.dataset.summary import is_all_new, is_validation_stale, summarise
 
-_CHECKED_ROWS = 50_000
-_HELD_OUT_ROWS = 200_000
 _VALUES_AT_ONCE = 10_000_000
+_STORED_TRAINING_ROWS = 8_192  # For the scales of int8.
 _LARGE_LOG_ROWS = 300_000
 
 
 def prepare(run: Run, workers: int) -> None:
     spec, prepared, previous = run.spec, run.prepared, run.previous
-    scratch, state = prepared.folder / "parsed", TrainingState(prepared.state)
+    scratch = prepared.folder / "parsed"
     scratch.mkdir()
-    state.folder.mkdir()
-    log = Log.read(spec, scratch)
+    prepared.state.folder.mkdir(parents=True)
+    log = Log.read(spec, scratch, partial(is_validation_stale, run))
+    data = summarise(run, log)
     if previous:
-        previous.carry_rows(log)
+        previous.carry_rows(log, is_all_new(data, previous.bundle.manifest.data))
 
-    statistics, counts = _scan(run, log, state)
+    statistics, counts = _scan(run, log, prepared.state)
     append_table(prepared.folder / "sample", concat_shuffled(statistics.samples))
     statistics.samples.clear()
-    held_out = _hold_out(log, state, prepared)
+    held_out = _hold_out(log, prepared)
     say(f"{statistics.rows:,} rows to train on ({statistics.positives:,} positive), {held_out:,} held out")
-    _report_findings(spec, prepared.sample, log)
+    leaks = _check_features(spec, prepared, log)
 
     layout, tables = _lay_out(run, counts, statistics.rows)
     checks = 8 if statistics.rows > _LARGE_LOG_ROWS else 4
@@ -72,7 +75,7 @@ def prepare(run: Run, workers: int) -> None:
 
     training, later = (
         coverage_by_feature(layout.fields, ArrayVocabularies(tables), rows)
-        for rows in (prepared.sample, prepared.held_out)
+        for rows in (prepared.sample, prepared.validation)
     )
     plan = Plan(
         layout=layout,
@@ -84,7 +87,7 @@ def prepare(run: Run, workers: int) -> None:
         wide_terms=terms + sum(prepared.sample[field.feature].lengths.mean() for field in layout.fields),
         mask_rates=mask_rates(spec, training, later, sum(shard_rows)),
         spellings=log.spellings,
-        held_out_is_traceable=not log.validation or log.validation.repeats < 0.01 * log.validation.rows,
+        data=data.model_copy(update={"leaks": leaks}),
     )
     write_record(prepared.plan_file, plan)
 
@@ -106,19 +109,24 @@ def _scan(run: Run, log: Log, state: TrainingState) -> tuple[TrainingStatistics,
     return statistics, counts
 
 
-def _hold_out(log: Log, state: TrainingState, prepared: PreparedData) -> int:
-    """Keep all held-out rows for the next previous start, and a sample for this run. Returns their number."""
-    rows = 0
+def _hold_out(log: Log, prepared: PreparedData) -> int:
+    """Store all held-out rows, for the next warm start, and a sample of each part. Returns their number."""
+    state, apart, rows = prepared.state, log.validation_files, 0
     for table in log.held_out():
         append_table(state.held_out_file, table)
         rows += row_count(table)
-    tables, share = state.held_out_tables(), log.rows.share_for(_HELD_OUT_ROWS, HELD_OUT_SHARE)
-    if apart := log.validation:
-        tables, share, rows = apart.tables(), apart.share_for(_HELD_OUT_ROWS), apart.rows
-    append_table(prepared.folder / "held-out", concat_shuffled(sampled(table, share) for table in tables))
-    if not weights_of(prepared.held_out).any():
-        raise WiderankError("every held-out row has a weight of 0, so no model can be validated")
-    return rows
+    append_table(state.sample_file("training"), slice_rows(prepared.sample, 0, _STORED_TRAINING_ROWS))
+    split = Split.of_validation_files(apart) if apart else log.split
+    for part in ("validation", "test"):
+        sample = split.sample(
+            part, apart or log.rows, apart.tables() if apart else read_tables(state.held_out_file)
+        )
+        if not weights_of(sample).any():
+            raise WiderankError(
+                f"no {part} row has a weight above 0: too few rows are held out to judge a model"
+            )
+        append_table(state.sample_file(part), sample)
+    return apart.rows if apart else rows
 
 
 def _lay_out(run: Run, counts: dict[str, Counts], rows: int) -> tuple[Layout, dict[str, Array]]:
@@ -136,19 +144,22 @@ def _lay_out(run: Run, counts: dict[str, Counts], rows: int) -> tuple[Layout, di
     layout = Layout.arrange(fields, cross_fields(spec, crosses, fields, prepared.sample, rows, earlier))
     check_fits(spec, layout)
     tables = {table_digest(keys): keys for keys in vocabularies.values()}
-    for name, keys in tables.items():
-        save_array(prepared.folder / f"{name}.npy", keys)
+    write_vocabularies(prepared.trained, tables)
     by_index = counts_by_index(layout, {name: frequencies for name, (_, frequencies) in chosen.items()})
     save_array(prepared.folder / "value-counts.npy", by_index)
     return layout, tables
 
 
-def _report_findings(spec: Spec, sample: Table, log: Log) -> None:
-    checked = slice_rows(sample, 0, _CHECKED_ROWS)
+def _check_features(spec: Spec, prepared: PreparedData, log: Log) -> tuple[str, ...]:
+    """Warns of what looks wrong, and returns the leaks. One that is new shows in the latest rows alone."""
+    rows = checked_rows(prepared.sample)
+    labels, halves = rows[LABEL].values, halves_of(rows)
     for name, feature in spec.features.items():
-        if finding := check_feature(feature, checked[name], checked[LABEL].values, log.spellings[name]):
+        if finding := check_feature(feature, rows[name], labels, halves, log.spellings[name]):
             advice = " Remove it, unless it is known before the click." if finding.kind == "leak" else ""
             say(f"Warning: {name} {finding.text}.{advice}")
+    latest = checked_rows(prepared.state.sample("test", spec))
+    return tuple(sorted(leaking_features(spec.features, rows) | leaking_features(spec.features, latest)))
 
 
 def _crosses(run: Run, fields: list[Field]) -> list[Cross]:
@@ -160,10 +171,10 @@ def _crosses(run: Run, fields: list[Field]) -> list[Cross]:
     if previous:
         kept = (cross for cross in previous.layout.crosses if set(cross.features) <= set(spec.features))
         return [Cross(features=cross.features) for cross in kept]
-    found = find_crosses(fields, run.prepared.sample, run.prepared.held_out)
-    lines = [f"  - {in_yaml(g.members)}  # held-out loss -{g.share:.2%}" for g in found]
+    found = find_crosses(fields, run.prepared.sample, run.prepared.validation)
+    lines = [f"  - {in_yaml(g.members)}  # validation loss -{g.share:.2%}" for g in found]
     heading = "Found these crosses; paste them into the spec to keep them:\ncrosses:"
-    say("\n".join([heading, *lines]) if found else "No cross helps on held-out rows:\ncrosses: []")
+    say("\n".join([heading, *lines]) if found else "No cross helps on validation rows:\ncrosses: []")
     return [Cross(features=gain.members) for gain in found]
 
 

@@ -1,6 +1,6 @@
 """The version that a warm start continues: what may not change, and the rows that it left to train on."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,9 +13,9 @@ from widerank_core.io.names import folded
 from widerank_core.io.rows import GROUP, LABEL, TIME, WEIGHT
 from widerank_core.io.table_files import append_table
 from widerank_core.spec.schema import Label, Spec
-from widerank_core.store.bundle import TRAINING_STATE, Bundle
+from widerank_core.store.bundle import Bundle
 from widerank_training.dataset.log import Log
-from widerank_training.dataset.spill import FINGERPRINT, content_hashes
+from widerank_training.dataset.spill import content_hashes, with_identities
 from widerank_training.dataset.state import TrainingState
 
 
@@ -68,35 +68,32 @@ class PreviousVersion:
 
     @property
     def state(self) -> TrainingState:
-        return TrainingState(self.bundle.folder / TRAINING_STATE)
+        return TrainingState.of(self.bundle)
 
-    def carry_rows(self, log: Log) -> None:
-        """Hand the previous run's held-out rows to this run, except those that today's files hold again."""
-        before = self.bundle.manifest.spec
-        shared = {name: feature for name, feature in self.spec.features.items() if name in before.features}
-        timed = [TIME] if before.time and self.spec.time else []
-        alike = set(before.features) == set(self.spec.features) and bool(before.time) == bool(self.spec.time)
-        names = [] if alike else [*shared, LABEL, *timed]
+    def carry_rows(self, log: Log, is_all_new: bool) -> None:
+        """Hand the previous run's held-out rows to this run, except copies of rows in today's files."""
+        shape, again = next(log.rows.tables()), np.empty(0, np.uint64) if is_all_new else self._repeated(log)
+        for table in self.state.held_out(self.bundle.manifest.spec):
+            if row_count(table := keep_rows(table, find(again, self._shared_content(table)) < 0)):
+                whole = {name: table.get(name) or self._blank(name, row_count(table)) for name in shape}
+                append_table(log.carried, with_identities(whole, self.spec.features))
 
-        def identities(tables: Iterable[Table]) -> Iterator[Array]:
-            for table in tables:
-                yield (
-                    table[FINGERPRINT].values
-                    if alike
-                    else content_hashes({n: table[n] for n in names}, shared)
-                )
-
-        held = list(identities(self.state.held_out_tables()))
+    def _repeated(self, log: Log) -> Array:
+        """The sorted content hashes of the held-out rows that today's files hold again."""
+        held = map(self._shared_content, self.state.held_out(self.bundle.manifest.spec))
         known = np.unique(np.concatenate([np.empty(0, np.uint64), *held]))
         again = np.zeros(len(known) + 1, bool)  # The last takes what is not found.
-        for spill in filter(None, (log.rows, log.validation)):
-            for keys in identities(spill.tables(names)):
-                again[find(known, keys)] = True
-        shape = next(log.rows.tables())
-        for table, keys in zip(self.state.held_out_tables(), held, strict=True):
-            if row_count(table := keep_rows(table, ~again[find(known, keys)])):
-                blanks = {name: self._blank(name, row_count(table)) for name in shape if name not in table}
-                append_table(log.carried, {name: (blanks | table)[name] for name in shape})
+        for spill in filter(None, (log.rows, log.validation_files)):
+            for table in spill.tables():
+                again[find(known, self._shared_content(table))] = True
+        return np.array(known[again[:-1]])
+
+    def _shared_content(self, table: Table) -> Array:
+        """By what both specs read."""
+        before = self.bundle.manifest.spec
+        features = {name: feature for name, feature in self.spec.features.items() if name in before.features}
+        names = [*features, LABEL, *([TIME] if before.time and self.spec.time else [])]
+        return content_hashes({name: table[name] for name in names}, features)
 
     def _blank(self, name: str, rows: int) -> Column:
         if name in self.spec.features:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from widerank_core.spec.schema import Spec
+from widerank_core.store.bundle import Bundle
 from widerank_training.dataset.plan import PreparedData
 from widerank_training.dataset.previous import PreviousVersion
 
@@ -12,3 +13,4 @@ class Run:
     spec: Spec
     prepared: PreparedData
     previous: PreviousVersion | None  # For a warm start.
+    live: Bundle | None = None

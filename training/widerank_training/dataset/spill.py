@@ -1,29 +1,44 @@
-"""A log parsed once and kept on disk, with a fingerprint for each row."""
+"""A log parsed once and kept on disk, with hashes that recognise each row and its copies.
+
+Copies are rows with equal features and time, whatever their label. Each row gets three hashes:
+
+    IDENTITY      shared by all copies
+    FINGERPRINT   its own: from its identity, its label and its number among identical rows
+    SPLIT_KEY     decides its side of the split
+
+The split key is the identity, so copies stay together: a model must not be tested on a row that it has
+memorised. But a row that recurs often is a common situation and not a duplicate, and all sides need their
+share of it. Its split key is its fingerprint.
+"""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 
 from widerank_core.column import Array, Column, Table, concat_rows, keep_rows, row_count, value_count
 from widerank_core.features.crosses import cross_keys
 from widerank_core.features.feature import Feature
+from widerank_core.features.vocabulary import find
 from widerank_core.hashing import GOLDEN, float_keys, scramble
 from widerank_core.io.database import database, insert, stream
 from widerank_core.io.rows import LABEL, TIME
 from widerank_core.io.table_files import append_table, read_tables
 
-FINGERPRINT, ROW = "#fingerprint", "#row"
+IDENTITY, FINGERPRINT, SPLIT_KEY, ROW = "#identity", "#fingerprint", "#split key", "#row"
 _CONTENT = "#content"
 _SAMPLE_VALUES = 16_000_000
+_MOST_COPIES = 16
+_FEWEST_IDENTITIES = 100  # A log with fewer has nothing but common situations.
+_FEWEST_DUPLICATED_CLICKS = 20
 
 
 def content_hashes(table: Table, features: Mapping[str, Feature]) -> Array:
-    """A hash of each row's parsed values, which neither their spelling nor their order changes."""
+    """A hash of each row's features and time, which neither their spelling nor their order changes."""
     keys = {name: feature.value_keys(table[name]) for name, feature in features.items()}
-    keys |= {name: Column(float_keys(table[name].values)) for name in (LABEL, TIME) if name in table}
+    if TIME in table:
+        keys[TIME] = Column(float_keys(table[TIME].values))
     total = np.zeros(row_count(table), np.uint64)
     for name, column in keys.items():
         salted = cross_keys(name, column).values
@@ -31,65 +46,119 @@ def content_hashes(table: Table, features: Mapping[str, Feature]) -> Array:
     return total
 
 
+def with_identities(table: Table, features: Mapping[str, Feature]) -> Table:
+    """For rows that another run parsed, perhaps with other features."""
+    identities = Column(scramble(content_hashes(table, features)))
+    return table | {IDENTITY: identities, SPLIT_KEY: identities}
+
+
+def is_common(table: Table) -> Array:
+    """For each row, whether it is split apart from its copies."""
+    common: Array = table[SPLIT_KEY].values != table[IDENTITY].values
+    return common
+
+
+def are_duplicates(negatives: Array, positives: Array) -> bool:
+    """From the labels in each set of copies.
+
+    Real impressions get both; rows that a join multiplied do not.
+    """
+    pure = negatives[(positives > 0) & (negatives + positives > 1)] == 0
+    return bool(pure.sum() >= _FEWEST_DUPLICATED_CLICKS and pure.mean() > 0.9)
+
+
 @dataclass(frozen=True)
 class Spill:
-    """A row's fingerprint hashes its content and its count among identical rows."""
-
     folder: Path
     rows: int
     values: int
+    positives: int
     repeats: int  # Rows that are identical to an earlier one.
+    common: Array  # The sorted content hashes of the rows that recur often.
 
     @classmethod
     def write(cls, folder: Path, tables: Iterable[Table], features: Mapping[str, Feature]) -> "Spill":
         folder.mkdir()
         (folder / "rows").touch()
-        rows = values = repeats = 0
+        rows = values = positives = 0
         with database(folder) as connection:
-            connection.execute("CREATE TABLE hashes (content UBIGINT, place BIGINT)")
+            connection.execute("CREATE TABLE hashes (content UBIGINT, label BOOLEAN, place BIGINT)")
             for table in tables:
-                content = content_hashes(table, features)
+                content, labels = content_hashes(table, features), table[LABEL].values == 1
                 append_table(folder / "rows", table | {_CONTENT: Column(content)})
-                insert(connection, "hashes", content, np.arange(len(content)) + rows)
-                rows, values = rows + len(content), values + value_count(table)
-            # Written out, not sparse: a full disk must fail here and not as a fault in the mapping.
-            with (folder / "counts").open("wb") as file:
-                for _ in range(rows // 2**20 + 1):
-                    file.write(bytes(4 * min(rows + 1, 2**20)))
-            counts = np.memmap(folder / "counts", np.uint32, "r+")
+                insert(connection, "hashes", content, labels, np.arange(len(content)) + rows)
+                rows, values, positives = (
+                    rows + len(content),
+                    values + value_count(table),
+                    positives + int(labels.sum()),
+                )
             # A sort spills to disk at any size. A hash table of all rows would not.
-            for places, earlier in _repeats(stream(connection, "FROM hashes ORDER BY content, place")):
-                counts[places] = earlier
-                repeats += len(places)
-            counts.flush()
-        return cls(folder, rows, values, repeats)
+            copies = _Copies(folder / "counts", rows)
+            for batch in filter(len, stream(connection, "FROM hashes ORDER BY content, label, place")):
+                copies.add(*(column.to_numpy(zero_copy_only=False) for column in batch.columns))
+        return cls(folder, rows, values, positives, copies.repeats, copies.common())
 
     def tables(self, names: Collection[str] | None = None) -> Iterator[Table]:
-        start = 0
+        start, wanted = 0, None if names is None else {*names, LABEL, _CONTENT}
         with (self.folder / "counts").open("rb") as counts:
-            for table in read_tables(self.folder / "rows", None if names is None else {*names, _CONTENT}):
+            for table in read_tables(self.folder / "rows", wanted):
                 content = table.pop(_CONTENT).values
+                labels = cross_keys(LABEL, Column(float_keys(table[LABEL].values))).values
                 earlier = np.frombuffer(counts.read(4 * len(content)), np.uint32)
-                table[FINGERPRINT] = Column(scramble(content + earlier * GOLDEN))
+                identities, fingerprints = scramble(content), scramble(content + labels + earlier * GOLDEN)
+                table[IDENTITY], table[FINGERPRINT] = Column(identities), Column(fingerprints)
+                table[SPLIT_KEY] = Column(np.where(find(self.common, content) < 0, identities, fingerprints))
                 table[ROW] = Column(np.arange(start, start + len(content)))
                 start += len(content)
                 yield table
+
+    @property
+    def minority_rows(self) -> int:
+        """Those of the rarer class, which are usually the clicks."""
+        return min(self.positives, self.rows - self.positives)
 
     def share_for(self, most_rows: int, of: float = 1.0) -> float:
         """The share of rows that makes a sample of bounded size from `of` times this log."""
         return min(1.0, most_rows / max(self.rows * of, 1), _SAMPLE_VALUES / max(self.values * of, 1))
 
 
-def _repeats(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[Array, Array]]:
-    """From rows sorted by content: the places of the repeats, and how many of each came before."""
-    last, run = None, 0
-    for batch in filter(len, batches):
-        content, places = (column.to_numpy() for column in batch.columns)
-        earlier = np.arange(len(content)) - content.searchsorted(content)
-        if last is not None:
-            earlier[content == last] += run
-        last, run = content[-1], int(earlier[-1]) + 1
-        yield places[earlier > 0], earlier[earlier > 0]
+class _Copies:
+    """Takes rows sorted by content and label. It writes down how many identical rows came before each."""
+
+    def __init__(self, path: Path, rows: int) -> None:
+        # Written out, not sparse: a full disk must fail here and not as a fault in the mapping.
+        with path.open("wb") as file:
+            for _ in range(rows // 2**20 + 1):
+                file.write(bytes(4 * min(rows + 1, 2**20)))
+        self._earlier = np.memmap(path, np.uint32, "r+")
+        self.repeats = self._identities = 0
+        # Columns of content, negatives and positives. A batch's last content may go on in the next batch.
+        self._open, self._kept = np.zeros((3, 0), np.uint64), [np.zeros((3, 0), np.uint64)]
+
+    def add(self, content: Array, labels: Array, places: Array) -> None:
+        distinct, codes = np.unique(content, return_inverse=True)
+        cells = 2 * codes + labels
+        counts = np.bincount(cells, minlength=2 * len(distinct)).reshape(-1, 2).T.astype(np.uint64)
+        groups, earlier = np.vstack([distinct, counts]), np.arange(len(cells)) - cells.searchsorted(cells)
+        if self._open.size and self._open[0, 0] == distinct[0]:
+            earlier[codes == 0] += self._open[1:, 0].astype(np.int64)[cells[codes == 0]]
+            groups[1:, :1] += self._open[1:]
+        else:
+            groups = np.hstack([self._open, groups])
+        self._earlier[places[earlier > 0]] = earlier[earlier > 0]
+        self.repeats += int(np.count_nonzero(earlier))
+        closed, self._open = groups[:, :-1], groups[:, -1:]
+        self._identities += closed.shape[1]
+        self._kept.append(
+            closed[:, (closed[1:].sum(axis=0) > _MOST_COPIES) | (self._identities < _FEWEST_IDENTITIES)]
+        )
+
+    def common(self) -> Array:
+        content, negatives, positives = np.hstack([*self._kept, self._open])
+        if self._identities < _FEWEST_IDENTITIES:
+            return np.array(content)
+        often = negatives + positives > _MOST_COPIES
+        return np.array(content[often & (not are_duplicates(negatives[often], positives[often]))])
 
 
 def sampled(table: Table, share: float) -> Table:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from widerank_core.column import Table, row_count
 from widerank_core.errors import WiderankError
 from widerank_core.io.rows import LABEL, weights_of
+from widerank_core.io.table_files import read_tables
 from widerank_core.spec.schema import Label
 from widerank_training.dataset.log import Log
 from widerank_training.dataset.spill import sampled
@@ -23,7 +24,7 @@ class TrainingStatistics:
 
     @classmethod
     def for_log(cls, log: Log) -> "TrainingStatistics":
-        carried = sum(map(row_count, log.carried_rows([])))
+        carried = sum(map(row_count, read_tables(log.carried)))
         return cls(log.rows.share_for(_SAMPLE_ROWS, 1 + carried / log.rows.rows))
 
     def add(self, table: Table) -> None:

@@ -48,7 +48,7 @@ def learning_curve(progress: Progress) -> Axes:
     assert best
     axes, epochs = _axes("Epochs", "Log loss"), [check.epochs for check in curve]
     axes.plot(epochs, [check.training_loss for check in curve], color=_GREY, label="Training rows")
-    axes.plot(epochs, [check.validation_loss for check in curve], color=_BLUE, label="Held-out rows")
+    axes.plot(epochs, [check.validation_loss for check in curve], color=_BLUE, label="Validation rows")
     axes.plot([best.epochs], [best.validation_loss], "o", color=_BLUE, label="Weights kept")
     axes.legend(frameon=False)
     return axes
@@ -70,7 +70,13 @@ def roc(labels: Array, scores: Array, weights: Array) -> Axes:
 @_chart
 def reliability(labels: Array, scores: Array, weights: Array) -> Axes:
     axes = _axes("Mean score", "Click rate")
-    bins = [rows for rows in np.array_split(scores.argsort(), _RELIABILITY_BINS) if weights[rows].any()]
+    order = scores.argsort()
+    cuts = (
+        weights[order]
+        .cumsum()
+        .searchsorted(weights.sum() * np.arange(1, _RELIABILITY_BINS) / _RELIABILITY_BINS)
+    )
+    bins = [rows for rows in np.split(order, cuts) if weights[rows].any()]
     means, rates = ([np.average(v[rows], weights=weights[rows]) for rows in bins] for v in (scores, labels))
     top = max(*means, *rates)
     axes.plot([0, top], [0, top], "--", color=_GREY, label="Perfect")

@@ -12,6 +12,7 @@ from widerank_core.io.rows import (
     GROUP,
     LABEL,
     POSITION,
+    SAMPLING_WEIGHT,
     TIME,
     WEIGHT,
     labelled_sources,
@@ -45,9 +46,12 @@ class Evaluator:
 
 
 def measure_rows(rows: Table, logits: Array) -> Metrics:
-    return measure(
+    metrics = measure(
         rows[LABEL].values, logits, weights_of(rows), rows[GROUP].values if GROUP in rows else None
     )
+    if SAMPLING_WEIGHT in rows and GROUP in rows:  # No weight makes up for the rows that a ranking has lost.
+        metrics["ndcg"] = None
+    return metrics
 
 
 def evaluate(paths: Sequence[Path], spec: Spec, model: Evaluator) -> Metrics:

@@ -22,7 +22,7 @@ def example_request(spec: Spec, sample: Table, spellings: SpellingsByFeature) ->
     return _request(spec, sample, spellings, 0, _EXAMPLE_CANDIDATES)
 
 
-def probes(spec: Spec, sample: Table, spellings: SpellingsByFeature, model: OnnxModel) -> tuple[Probe, ...]:
+def probe_requests(spec: Spec, sample: Table, spellings: SpellingsByFeature) -> list[Request]:
     """Common values, missing ones and unknown ones. All are sent inline, so no catalog changes a score."""
     requests = [_request(spec, sample, spellings, rank, _PROBE_CANDIDATES) for rank in range(3)]
     for value in (None, _UNSEEN):
@@ -30,10 +30,12 @@ def probes(spec: Spec, sample: Table, spellings: SpellingsByFeature, model: Onnx
         candidate = {"id": _UNSEEN, "features": {name: values[name] for name in spec.item}}
         context = {name: values[name] for name in spec.context}
         requests.append({"context": context, "candidates": [candidate, *requests[0]["candidates"][:3]]})
-    return tuple(
-        Probe(request=request, scores=tuple(sigmoid(model.logits(_as_rows(spec, request))).tolist()))
-        for request in requests
-    )
+    return requests
+
+
+def scored_probe(spec: Spec, request: Request, model: OnnxModel) -> Probe:
+    """Scored as rows of a log, so that a dry run compares the request's path with training's."""
+    return Probe(request=request, scores=tuple(sigmoid(model.logits(_as_rows(spec, request))).tolist()))
 
 
 def _as_rows(spec: Spec, request: Request) -> Table:

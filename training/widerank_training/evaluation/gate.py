@@ -1,33 +1,32 @@
-"""The quality check that a version must pass to replace the live one."""
+"""The gate: the quality checks that a version must pass to go live. They use its test rows."""
 
 import math
-import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
-from widerank_core.column import Array, Table, concat_rows, keep_rows, take_rows
-from widerank_core.hashing import MISSING_KEY
-from widerank_core.io.rows import GROUP, LABEL, labelled_sources, weights_of
-from widerank_core.logits import log_losses, log_odds, sigmoid
+from widerank_core.column import Array, Table, concat_rows, keep_rows, row_count, take_rows
+from widerank_core.errors import WiderankError
+from widerank_core.inference.loaded_version import LoadedVersion
+from widerank_core.io.rows import LABEL, labelled_sources
+from widerank_core.logits import log_losses, sigmoid
 from widerank_core.progress import say
 from widerank_core.spec.schema import Spec
-from widerank_core.store.bundle import TRAINING_STATE, Bundle, Rates
+from widerank_core.store.bundle import Bundle, DataSummary, Manifest, Rates
 from widerank_training.dataset.log import log_files, spill_files
-from widerank_training.dataset.plan import PreparedData
 from widerank_training.dataset.spill import ROW
 from widerank_training.dataset.state import TrainingState
+from widerank_training.dataset.summary import is_all_new
 from widerank_training.evaluation.evaluate import Evaluator
+from widerank_training.evaluation.evidence import FEWEST_OF_A_CLASS, FEWEST_ROWS, STANDARD_ERRORS, Evidence
 
-FEWEST_ROWS, FEWEST_OF_A_CLASS = 200, 10
-STANDARD_ERRORS = 2.0
 # Two runs on the same data differ by about this share of the loss, which a large log would call significant.
 RETRAINING_NOISE = 0.002
 CALIBRATION_RANGE = (0.75, 1.33)
+CLICK_RATE_FACTOR = 2.0
 MISSING_JUMP = 0.2
-_FEWEST_GROUPS = 10
 
 
 @dataclass
@@ -36,123 +35,126 @@ class Verdict:
     refusals: list[str] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
-class Evidence:
-    """Labelled rows. Those of one cluster, such as a user's, are not independent."""
-
-    labels: Array
-    weights: Array
-    clusters: Array
-
-    @classmethod
-    def of(cls, rows: Table) -> "Evidence":
-        clusters = np.arange(len(rows[LABEL]))
-        if GROUP in rows:
-            keys = rows[GROUP].values
-            grouped = np.where(keys == MISSING_KEY, clusters.astype(np.uint64), keys)
-            distinct, codes = np.unique(grouped, return_inverse=True)
-            clusters = codes if len(distinct) >= _FEWEST_GROUPS else clusters
-        return cls(rows[LABEL].values, weights_of(rows), clusters)
-
-    def mean(self, values: Array) -> tuple[float, float]:
-        """The weighted mean, and how far noise could have moved it."""
-        mean = float(np.average(values, weights=self.weights))
-        sums = np.bincount(self.clusters, self.weights * (values - mean))
-        error = math.sqrt(sums @ sums * len(sums) / max(len(sums) - 1, 1)) / self.weights.sum()
-        return mean, STANDARD_ERRORS * float(error)
-
-    @property
-    def positives(self) -> int:
-        return int(self.labels[self.weights > 0].sum())
-
-    @property
-    def is_enough(self) -> bool:
-        rows = int(np.count_nonzero(self.weights))
-        return rows >= FEWEST_ROWS and FEWEST_OF_A_CLASS <= self.positives <= rows - FEWEST_OF_A_CLASS
-
-    def base_rate_losses(self) -> Array:
-        return log_losses(self.labels, np.array(log_odds(self.mean(self.labels)[0])))
-
-    def shows_signal(self, logits: Array) -> bool:
-        gain, noise = self.mean(self.base_rate_losses() - log_losses(self.labels, logits))
-        return gain > noise
+def run_gate(new: LoadedVersion, live: LoadedVersion | None, scratch: Path) -> Verdict:
+    rows = TrainingState.of(new.bundle).sample("test", new.spec)
+    leaks = [
+        f"{name} alone gives the label away, so it cannot be known before the click; remove it from the spec"
+        for name in new.manifest.data.leaks
+    ]
+    if not live:
+        return Verdict(refusals=leaks + miscalibration(Evidence.of(rows), _logits(new, rows)))
+    live_rows = _as_read_by(live.spec, new.manifest, rows, scratch)
+    unseen = _is_new_to_both(new.bundle, rows, live.bundle, live_rows)
+    rows, live_rows = keep_rows(rows, unseen), keep_rows(live_rows, unseen)
+    verdict = compare(Evidence.of(rows), _logits(new, rows), _logits(live, live_rows))
+    verdict.refusals[:0] = leaks + click_rate_jump(new.manifest.data, live.manifest.data, new.version)
+    verdict.refusals += missing_jumps(new.manifest.rates, live.manifest.rates)
+    return verdict
 
 
 def compare(evidence: Evidence, logits: Array, live_logits: Array) -> Verdict:
     rows = len(evidence.labels)
     if not evidence.is_enough:
         reason = (
-            f"too few rows to judge it: {rows:,} held-out rows ({evidence.positives:,} positive) are new to "
-            f"both versions, and the check needs {FEWEST_ROWS}, with {FEWEST_OF_A_CLASS} of each class"
+            f"too few rows to judge it: {rows:,} test rows ({evidence.positives:,} positive) are new to both "
+            f"versions, and the check needs {FEWEST_ROWS}, with {FEWEST_OF_A_CLASS} of each class"
         )
         return Verdict({"rows": rows}, [reason])
     losses, live_losses = (log_losses(evidence.labels, values) for values in (logits, live_logits))
     loss, live_loss, base_loss = (
         evidence.mean(v)[0] for v in (losses, live_losses, evidence.base_rate_losses())
     )
-    scores, rate = sigmoid(logits), evidence.mean(evidence.labels)[0]
-    calibration = evidence.mean(scores)[0] / rate
     figures = {"rows": rows, "log_loss": loss, "live_log_loss": live_loss, "base_rate_log_loss": base_loss}
-    verdict = Verdict(figures | {"calibration": calibration})
+    figures["calibration"] = evidence.mean(sigmoid(logits))[0] / evidence.mean(evidence.labels)[0]
+    refusals = []
     if not evidence.shows_signal(logits):
-        verdict.refusals.append(
+        refusals.append(
             f"it does not beat the constant base rate beyond noise (log loss {loss:.4f} against "
             f"{base_loss:.4f})"
         )
     harm, noise = evidence.mean(losses - live_losses)
     if harm > noise + RETRAINING_NOISE * live_loss:
-        verdict.refusals.append(
+        refusals.append(
             f"it is worse than the live version beyond noise (log loss {loss:.4f} against {live_loss:.4f})"
         )
-    low, high = CALIBRATION_RANGE
+    return Verdict(figures, refusals + miscalibration(evidence, logits))
+
+
+def miscalibration(evidence: Evidence, logits: Array) -> list[str]:
+    scores, (low, high) = sigmoid(logits), CALIBRATION_RANGE
+    mean_score, rate = evidence.mean(scores)[0], evidence.mean(evidence.labels)[0]
+    calibration = mean_score / rate if rate else math.inf
     # If the calibration were at the nearest bound, this difference would be zero.
-    excess, noise = evidence.mean(scores - np.clip(calibration, low, high) * evidence.labels)
-    if abs(excess) > noise:
-        verdict.refusals.append(f"its calibration is {calibration:.2f}, outside {low} to {high}")
-    return verdict
+    bound = min(max(calibration, low), high)
+    excess, noise = evidence.mean(scores - bound * evidence.labels)
+    # A few rows can show less spread than their scores promise, most of all if none of them is a click.
+    promised = (
+        math.sqrt(bound * np.square(evidence.weights) @ (scores * (1 - scores))) / evidence.weights.sum()
+    )
+    if low <= calibration <= high or abs(excess) <= max(noise, STANDARD_ERRORS * promised):
+        return []
+    return [f"its calibration (mean score / click rate) is {calibration:.2g}, outside {low} to {high}"]
+
+
+def click_rate_jump(data: DataSummary, live: DataSummary, version: int) -> list[str]:
+    """A model of a log that has lost its clicks is right about that log, and passes every other check."""
+    if not live.clicks:
+        return []
+    if data.clicks:
+        noise = STANDARD_ERRORS * math.sqrt(1 / data.clicks + 1 / live.clicks)
+        if abs(math.log(data.click_rate / live.click_rate)) <= math.log(CLICK_RATE_FACTOR) + noise:
+            return []
+    return [
+        f"its log's click rate is {data.click_rate:.3%}, against {live.click_rate:.3%} for the live version. "
+        f"If that change is real, run `widerank promote {version}`. If clicks or impressions were lost, skip "
+        "the bad days with `widerank daily --since T`"
+    ]
 
 
 def missing_jumps(rates: Mapping[str, Rates], live_rates: Mapping[str, Rates]) -> list[str]:
     return [
-        f"{name} is missing in {rates[name].missing:.0%} of held-out rows, against {live.missing:.0%} for "
+        f"{name} is missing in {rates[name].missing:.0%} of test rows, against {live.missing:.0%} for "
         "the live version"
         for name, live in live_rates.items()
         if name in rates and rates[name].missing - live.missing > MISSING_JUMP
     ]
 
 
-def run_gate(
-    spec: Spec, prepared: PreparedData, new: tuple[Bundle, Evaluator], live: tuple[Bundle, Evaluator]
-) -> Verdict:
-    rows = prepared.held_out
-    live_rows = _as_read_by(live[0].manifest.spec, spec, prepared)
-    unseen = np.ones(len(rows[LABEL]), bool)
-    if prepared.plan.held_out_is_traceable:
-        for bundle, table in ((new[0], rows), (live[0], live_rows)):
-            unseen &= TrainingState(bundle.folder / TRAINING_STATE).seen().surely_unseen(table)
-    else:
+def _logits(version: LoadedVersion, rows: Table) -> Array:
+    return Evaluator(version.model.logits, version.manifest.position_logits).logits(rows)
+
+
+def _is_new_to_both(new: Bundle, rows: Table, live: Bundle, live_rows: Table) -> Array:
+    data, live_data = new.manifest.data, live.manifest.data
+    is_same_run = data.run is not None and data.run == live_data.run
+    if not data.test_rows_are_traceable:
         say("Warning: many validation rows are identical, so the gate trusts that no version trained on any.")
-    rows, live_rows = keep_rows(rows, unseen), keep_rows(live_rows, unseen)
-    verdict = compare(Evidence.of(rows), new[1].logits(rows), live[1].logits(live_rows))
-    verdict.refusals += missing_jumps(new[0].manifest.rates, live[0].manifest.rates)
-    return verdict
+    elif not is_same_run and (data.tested_on_validation_files or not is_all_new(data, live_data)):
+        seen, live_seen = (TrainingState.of(bundle).seen() for bundle in (new, live))
+        unseen: Array = seen.is_unseen(rows) & live_seen.is_unseen(live_rows)
+        return unseen
+    return np.ones(row_count(rows), bool)
 
 
-def _as_read_by(live: Spec, spec: Spec, prepared: PreparedData) -> Table:
-    """The held-out rows with the live version's features. A column that the log no longer has is missing."""
+def _as_read_by(live: Spec, new: Manifest, rows: Table, scratch: Path) -> Table:
+    """The test rows with the live version's features. A column that the log no longer has is missing."""
 
     def reading(of: Spec) -> object:
         return {name: feature.reading for name, feature in of.features.items()}, of.time, of.position
 
-    if reading(live) == reading(spec):
-        return prepared.held_out
-    live = live.model_copy(update={"data": spec.data, "label": spec.label, "weight": None, "group": None})
+    if reading(live) == reading(new.spec):
+        return rows
+    live = live.model_copy(
+        update={"data": new.spec.data, "label": new.spec.label, "weight": None, "group": None}
+    )
     sources = {
         name: replace(source, required=name == LABEL) for name, source in labelled_sources(live).items()
     }
-    training, validation = log_files(spec)
-    wanted = prepared.held_out[ROW].values
-    with tempfile.TemporaryDirectory(dir=prepared.folder) as scratch:
-        spill = spill_files(Path(scratch) / "rows", validation or training, live, sources)
-        rows = concat_rows([keep_rows(table, np.isin(table[ROW].values, wanted)) for table in spill.tables()])
-    return take_rows(rows, rows[ROW].values.searchsorted(wanted))
+    files, wanted = log_files(new.spec)[new.data.tested_on_validation_files], rows[ROW].values
+    spill = spill_files(scratch / "rows", files, live, sources)
+    again = concat_rows([keep_rows(table, np.isin(table[ROW].values, wanted)) for table in spill.tables()])
+    if row_count(again) == len(wanted):
+        again = take_rows(again, again[ROW].values.searchsorted(wanted))
+        if np.array_equal(again[LABEL].values, rows[LABEL].values):
+            return again
+    raise WiderankError("its features differ, and the files that hold the test rows have changed")

@@ -1,6 +1,5 @@
 """What a trained model relies on: features, coverage, and the crosses that it memorised."""
 
-from dataclasses import dataclass
 from functools import reduce
 from itertools import product
 from operator import xor
@@ -13,6 +12,7 @@ from widerank_core.features.encoder import coverage_by_feature
 from widerank_core.features.field import MISSING_INDEX, OOV_INDEX, Field
 from widerank_core.features.layout import Layout
 from widerank_core.inference.onnx_model import OnnxModel
+from widerank_core.records import Record
 from widerank_core.spec.schema import Spec
 from widerank_core.store.bundle import Rates
 from widerank_training.dataset.spellings import SpellingsByFeature
@@ -38,8 +38,7 @@ def importances(spec: Spec, model: Evaluator, rows: Table) -> dict[str, float]:
     return dict(sorted(rises.items(), key=lambda pair: -pair[1]))
 
 
-@dataclass(frozen=True)
-class Memorised:
+class Memorised(Record):
     conditions: list[str]
     logit: float
 
@@ -65,7 +64,7 @@ def strongest_crosses(
                 spec, fields, slice_rows(rows, row, row + 1), int(distinct[term]), spellings
             )
             if weights[at] and conditions:
-                found.append(Memorised(conditions, float(weights[at])))
+                found.append(Memorised(conditions=conditions, logit=float(weights[at])))
     return sorted(found, key=lambda memorised: -abs(memorised.logit))[:_STRONGEST]
 
 

@@ -5,39 +5,55 @@ from pathlib import Path
 import jinja2
 import numpy as np
 
-from widerank_core.column import Array
+from widerank_core.column import Array, Table
 from widerank_core.io.rows import LABEL, weights_of
 from widerank_core.logits import sigmoid
-from widerank_core.store.bundle import Manifest
+from widerank_core.records import Record, read_record, write_record
+from widerank_core.spec.schema import Spec
+from widerank_core.store.bundle import REPORT, TRAINING_STATE, Manifest
 from widerank_training.evaluation import charts, insights
 from widerank_training.evaluation.evaluate import Evaluator
 from widerank_training.trainer.finish import Trained
+from widerank_training.trainer.progress import Progress
 
+_NOTES = "notes.json"
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=jinja2.StrictUndefined
 )
 
 
-def write_report(
-    path: Path, manifest: Manifest, trained: Trained, model: Evaluator, held_out_logits: Array
-) -> None:
-    prepared, wide = trained.prepared, trained.weights.wide
-    outcomes = (prepared.held_out[LABEL].values, sigmoid(held_out_logits), weights_of(prepared.held_out))
-    rises = insights.importances(manifest.spec, model, prepared.held_out)
-    memorised = []
+class TrainingNotes(Record):
+    """What only the training run can tell the report. Versions of format 1 have none."""
+
+    format: int = 1
+    progress: Progress
+    zeroed_share: float | None
+    memorised: list[insights.Memorised]
+
+
+def write_training_notes(spec: Spec, trained: Trained) -> None:
+    prepared, wide, memorised = trained.prepared, trained.weights.wide, []
     if wide is not None:
         memorised = insights.strongest_crosses(
-            manifest.spec, manifest.layout, wide, prepared.sample, prepared.plan.spellings
+            spec, prepared.plan.layout, wide, prepared.sample, prepared.plan.spellings
         )
+    notes = TrainingNotes(progress=trained.progress, zeroed_share=trained.zeroed_share, memorised=memorised)
+    write_record(prepared.state.folder / _NOTES, notes)
+
+
+def write_report(folder: Path, manifest: Manifest, model: Evaluator, test_rows: Table, logits: Array) -> None:
+    notes_file = folder / TRAINING_STATE / _NOTES
+    notes = read_record(notes_file, TrainingNotes) if notes_file.exists() else None
+    outcomes = (test_rows[LABEL].values, sigmoid(logits), weights_of(test_rows))
+    rises = insights.importances(manifest.spec, model, test_rows)
     page = _TEMPLATES.get_template("report.html").render(
         manifest=manifest,
-        learning_curve=charts.learning_curve(trained.progress),
+        notes=notes,
+        learning_curve=notes and charts.learning_curve(notes.progress),
         roc=charts.roc(*outcomes),
         reliability=charts.reliability(*outcomes),
         importance=charts.importance(rises),
         rises=rises,
-        zeroed=trained.zeroed_share,
-        memorised=memorised,
         exp=np.exp,
     )
-    path.write_text(page, encoding="utf-8")
+    (folder / REPORT).write_text(page, encoding="utf-8")

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime
-from itertools import chain, islice
-from typing import Any, get_args
+from itertools import chain
+from typing import Any, NamedTuple, get_args
 
 import msgspec
 import numpy as np
@@ -12,13 +12,14 @@ import pyarrow as pa
 
 from widerank_core.errors import BadValue
 from widerank_core.events.records import Candidate, Impression
+from widerank_core.events.shown import Shown
 from widerank_core.features.feature import Feature
 from widerank_core.features.kinds.category import Category
 from widerank_core.features.kinds.number import number
 from widerank_core.io.names import folded
 from widerank_core.io.output import as_text
 from widerank_core.progress import say
-from widerank_core.spec.schema import Spec
+from widerank_core.spec.schema import CLICK, Spec
 
 TIMESTAMP = pa.timestamp("us", "UTC")
 _PLAIN_TYPES = {str: pa.string(), float: pa.float64(), bool: pa.bool_(), datetime: TIMESTAMP}
@@ -31,7 +32,7 @@ _OWN_TYPES = {
     "logged_score": pa.float64(),
     "shuffled": pa.bool_(),
 }
-MOST_EXTRA_COLUMNS = 500
+MOST_EXTRA_COLUMNS, LONGEST_NAME = 500, 200
 _INLINE = msgspec.json.Decoder(list[dict[str, msgspec.Raw] | None])
 
 
@@ -41,44 +42,63 @@ class LoggedNames:
     def __init__(self) -> None:
         self.features: dict[str, None] = {}  # Also those that only another version declares.
         self.extras: dict[str, None] = {}
+        self.has_unusable_extras = False
 
     def note(self, impression: Impression) -> None:
         objects = [candidate for candidate in impression.candidates if isinstance(candidate, Candidate)]
-        inline = _INLINE.decode(b"[%b]" % b",".join(candidate.features for candidate in objects))
-        for names, mappings in (
-            (self.features, [impression.context, *inline]),
-            (self.extras, [impression.extra, *(candidate.extra for candidate in objects)]),
-        ):
-            names.update(dict.fromkeys(chain.from_iterable(filter(None, mappings))))
+        with suppress(msgspec.DecodeError):  # The join counts such a line.
+            inline = _INLINE.decode(b"[%b]" % b",".join(candidate.features for candidate in objects))
+            self.features.update(dict.fromkeys(chain(impression.context, *filter(None, inline))))
+        for name in chain(impression.extra or (), *(candidate.extra or () for candidate in objects)):
+            if name not in self.extras:
+                if len(self.extras) < MOST_EXTRA_COLUMNS and len(name) <= LONGEST_NAME and name.isprintable():
+                    self.extras[name] = None
+                else:
+                    self.has_unusable_extras = True
+
+
+class LabelColumn(NamedTuple):
+    event: str
+    negative: str
+    positive: str
+
+    def of(self, item: Shown) -> str:
+        return self.positive if self.event in item.events else self.negative
 
 
 class Columns:
     """Every column that one of the specs reads, then the log's own, then whatever else was logged."""
 
-    def __init__(self, specs: Sequence[Spec], others: Iterable[str], extra_names: Iterable[str]) -> None:
-        """The newest spec comes last, and wins where two disagree about a name."""
+    def __init__(
+        self, specs: Sequence[Spec], others: Iterable[str], extra_names: Iterable[str], event: str | None
+    ) -> None:
+        """The newest spec comes last, and wins where two disagree about a name. `event` is the label's."""
+        self.event, self.clocks = event, {spec.clock_feature for spec in specs}
         self.types: dict[str, pa.DataType] = {}
+        self._folded: set[str] = set()
         self.features: dict[str, Feature] = {}
-        self.labels: dict[str, tuple[str, str]] = {}  # By column: its negative and its positive value.
+        self.labels: dict[str, LabelColumn] = {}
         self.own: dict[str, str] = {}  # By column: which of the log's own values it holds.
         self.weights: set[str] = set()
         for spec in reversed(specs):
             self._add_spec(spec)
-        for name, kind in _OWN_TYPES.items():
+        for name, kind in (_OWN_TYPES | ({"event_value": pa.float64()} if event else {})).items():
             if name not in self.own.values() and self._add(self._free(name, "served_"), kind):
                 self.own[next(reversed(self.types))] = name
         for name in dict.fromkeys(others):
             self._add(name, pa.string())
         self.extras: dict[str, str] = {}  # By an extra value's name: its column.
         taken = {*self.own, *self.labels}.union(*(spec.features for spec in specs))
-        for name in islice(extra_names, MOST_EXTRA_COLUMNS):
+        for name in extra_names:
             fits = name in self.types and name not in taken
             self.extras[name] = name if fits else self._free(name, "extra_")
             self._add(self.extras[name], pa.string())
 
     def _add_spec(self, spec: Spec) -> None:
         if self._add(spec.label.column, pa.string()):
-            self.labels[spec.label.column] = (spec.label.negative[0], spec.label.positive[0])
+            label = spec.label
+            event = self.event or (label.column if label.column in spec.events else CLICK)
+            self.labels[label.column] = LabelColumn(event, label.negative[0], label.positive[0])
         for name, feature in spec.features.items():
             if self._add(name, arrow_type(feature), exact=True):
                 self.features[name] = feature
@@ -102,10 +122,11 @@ class Columns:
         taken = name in self.types if exact else self._is_taken(name)
         if name and not taken:
             self.types[name] = kind
+            self._folded.add(folded(name))
         return bool(name) and not taken
 
     def _is_taken(self, name: str) -> bool:
-        return folded(name) in map(folded, self.types)
+        return folded(name) in self._folded
 
     def _free(self, name: str, prefix: str) -> str:
         while not name or self._is_taken(name):

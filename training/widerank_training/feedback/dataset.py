@@ -1,55 +1,112 @@
 """`widerank dataset`: one training row for each item that was shown."""
 
+import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
 from itertools import chain
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import pyarrow as pa
 
 from widerank_core.batching import batched
 from widerank_core.events.join import Join, Joined, Period
 from widerank_core.events.logged_catalog import LoggedCatalog
-from widerank_core.events.records import CATALOGS
+from widerank_core.events.records import CATALOGS, period_metadata
 from widerank_core.io.database import database
 from widerank_core.io.output import check_output, write_parquet
 from widerank_core.progress import say
-from widerank_training.feedback.columns import Columns, LoggedNames
+from widerank_core.sources.resolver import as_time
+from widerank_core.spec.schema import CLICK, Spec
+from widerank_training.feedback.columns import LONGEST_NAME, MOST_EXTRA_COLUMNS, Columns, LoggedNames
 from widerank_training.feedback.shown_rows import ShownRows
 
-_BATCH_ROWS = 20_000
+_BATCH_BYTES, _ROW_BYTES = 2**25, 1_500
+# What a ranking's rows may hold in copies of its context and extra values.
+_MOST_REPEATED_BYTES = 2**27
 
 
-def write_dataset(roots: Sequence[Path], period: Period, output: Path) -> dict[str, Any]:
-    """Returns the counts, and `complete_until`: where the next file must start so as to leave no gap."""
+def write_dataset(
+    roots: Sequence[Path],
+    period: Period,
+    output: Path,
+    event: str | None = None,
+    spec: Spec | None = None,
+    covered_since: float = math.inf,
+) -> dict[str, Any]:
+    """Returns the counts, and `complete_until`: where the next file must start so as to leave no gap.
+
+    `spec` is one that will train on the file. With `covered_since`, the file says that it goes back so far:
+    the rankings between then and the period are skipped for good.
+    """
     check_output(output, [".parquet"])
-    join, names, totals = Join(roots, period), LoggedNames(), {"rows": 0, "clicks": 0}
+    join, names = Join(roots, period), LoggedNames()
+    totals = Counter(
+        dict.fromkeys(["rows", "clicks", *(["conversions"] if event else []), "oversized_rankings"], 0)
+    )
+    complete_until = max(period.closed_until, period.since, 0)
     with database() as connection:
         join.index(connection, names.note)
+        if event:
+            join.require_event(event, spec.events if spec else ())
         catalogs = {name: LoggedCatalog(join.source(CATALOGS, f"{name}.parquet")) for name in join.catalogs}
         others = chain(*(catalog.columns for catalog in catalogs.values()), names.features)
-        columns = Columns([model.spec for model in join.models.values()], others, names.extras)
-        if dropped := len(names.extras) - len(columns.extras):
-            say(f"Warning: {dropped:,} names of extra values are past the limit, and get no column")
+        specs = [*(model.spec for model in join.models.values()), *([spec] if spec else [])]
+        columns = Columns(specs, others, names.extras, event)
 
         def batches() -> Iterator[list[pa.Array]]:
-            for batch in batched(join.rankings(connection), lambda ranking: len(ranking.items), _BATCH_ROWS):
-                used = {ranking.impression.catalog for ranking in batch}
-                for name in catalogs.keys() - used:
+            sized = (_within_bounds(ranking, totals) for ranking in join.rankings(connection))
+            for pairs in batched(filter(None, sized), itemgetter(1), _BATCH_BYTES):
+                batch = [ranking for ranking, _ in pairs]
+                for name in catalogs.keys() - {ranking.impression.catalog for ranking in batch}:
                     catalogs[name].unload()
-                totals["rows"] += sum(len(ranking.items) for ranking in batch)
-                totals["clicks"] += sum(item.clicked for ranking in batch for item in ranking.items)
+                for item in (item for ranking in batch for item in ranking.items):
+                    totals["rows"] += 1
+                    totals["clicks"] += CLICK in item.events
+                    if event in item.events:
+                        totals["conversions"] += 1
                 yield _arrays(batch, join, catalogs, columns)
 
-        write_parquet(output, pa.schema(columns.types), batches())
-    complete_until = datetime.fromtimestamp(max(period.closed_until, period.since, 0), UTC).isoformat()
-    if join.counts["open_rankings"]:
+        metadata = period_metadata(min(period.since, covered_since), complete_until)
+        write_parquet(output, pa.schema(columns.types, metadata), batches())
+    summary = {**totals, **join.counts, "complete_until": as_time(complete_until).isoformat()}
+    _explain(summary, join, names)
+    return summary
+
+
+def _within_bounds(ranking: Joined, totals: Counter[str]) -> tuple[Joined, int] | None:
+    """With its size in bytes. One that is too large loses its extra values, or if need be all its rows."""
+    impression, rows = ranking.impression, len(ranking.items)
+    context, extra = (
+        rows * len(msgspec.json.encode(part)) for part in (impression.context, impression.extra)
+    )
+    if context + extra > _MOST_REPEATED_BYTES:
+        totals["oversized_rankings"] += 1
+        impression.extra, extra = None, 0
+    size = context + extra + ranking.line_bytes + rows * _ROW_BYTES
+    return (ranking, size) if context <= _MOST_REPEATED_BYTES else None
+
+
+def _explain(summary: dict[str, Any], join: Join, names: LoggedNames) -> None:
+    if names.has_unusable_extras:
         say(
-            f"{join.counts['open_rankings']:,} rankings can still get clicks, and are held back. To get "
-            f"them later: --since {complete_until}"
+            f"Warning: some extra values get no column. At most {MOST_EXTRA_COLUMNS} do, whose names are "
+            f"printable and have at most {LONGEST_NAME} characters"
         )
-    return totals | dict(join.counts) | {"complete_until": complete_until}
+    if oversized := summary["oversized_rankings"]:
+        say(
+            f"Warning: {oversized:,} rankings would take over {_MOST_REPEATED_BYTES >> 20} MB each. Their "
+            "extra values are left out, and their rows too where the context alone is that large"
+        )
+    if join.needs_views and (unshown := summary["rankings_without_shown_items"]):
+        say(f"{unshown:,} rankings have no view, and count as not shown; --views optional takes their top_k")
+    if summary["open_rankings"]:
+        say(
+            f"{summary['open_rankings']:,} rankings can still get clicks, and are held back. To get them "
+            f"later: --since {summary['complete_until']}"
+        )
 
 
 def _arrays(

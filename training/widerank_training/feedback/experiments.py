@@ -1,11 +1,11 @@
-"""`experiment report`: each arm's figures, and the lift in click rate.
+"""`experiment report`: each arm's figures, and the lift in the rate of clicks or of another event.
 
-One user's impressions are not independent, so the user is the unit: each arm's click rate is a ratio of
-per-user sums, and its variance comes from the delta method.
+One user's impressions are not independent, so the user is the unit: each arm's rate is a ratio of per-user
+sums, and its variance comes from the delta method.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import NormalDist
@@ -13,18 +13,21 @@ from typing import Any, get_args
 
 import numpy as np
 
+from widerank_core.batching import batched
 from widerank_core.column import Array
 from widerank_core.errors import WiderankError
-from widerank_core.events.join import Join, Period, Shown
+from widerank_core.events.join import Join, Period
 from widerank_core.events.records import Arm
+from widerank_core.events.shown import Shown
 from widerank_core.io.database import database, insert_rows
 from widerank_core.logits import POSITION_SLOTS
+from widerank_core.spec.schema import CLICK
 
+_BATCH_BYTES = 2**25
 _Z_95 = NormalDist().inv_cdf(0.975)
 _FEWEST_CLICKING_USERS = 5
-_PER_USER = (
-    "SELECT sum(shown)::DOUBLE, sum(clicks)::DOUBLE, sum(expected) FROM rankings WHERE arm = $1 GROUP BY unit"
-)
+_TOTALS = ("impressions", "clicks", "expected_clicks", "conversions", "value")
+_PER_USER = "SELECT sum(COLUMNS(* EXCLUDE (arm, unit))) FROM rankings WHERE arm = $1 GROUP BY unit"
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,7 @@ class Users:
     """One arm's totals for each of its users."""
 
     impressions: Array
-    clicks: Array
+    clicks: Array  # Or whatever else is measured.
 
     @property
     def click_rate(self) -> float:
@@ -46,10 +49,11 @@ class Users:
 
 def lift(control: Users, treatment: Users) -> dict[str, Any]:
     """The relative change in click rate, with a 95% interval."""
-    known = control.clicks.any() and treatment.impressions.any()
+    known = control.clicks.sum() > 0 and treatment.impressions.any()
     ratio = treatment.click_rate / control.click_rate if known else None
     if (
-        ratio is None
+        not ratio
+        or ratio < 0
         or min(np.count_nonzero(arm.clicks) for arm in (control, treatment)) < _FEWEST_CLICKING_USERS
     ):
         return {
@@ -64,43 +68,67 @@ def lift(control: Users, treatment: Users) -> dict[str, Any]:
     return {"lift": ratio - 1, "lift_interval": interval, "p_value": p_value, "significant": p_value < 0.05}
 
 
-def experiment_report(roots: Sequence[Path], period: Period, number: int | None) -> dict[str, Any]:
-    """Rankings whose window is still open count with the clicks that they have so far, in both arms alike."""
+def experiment_report(
+    roots: Sequence[Path], period: Period, number: int | None, event: str | None = None
+) -> dict[str, Any]:
+    """Rankings whose window is still open count with the events that they have so far, in both arms alike."""
     join = Join(roots, period)
     versions: dict[str, set[int]] = {arm: set() for arm in get_args(Arm)}
     with database() as source, database() as totals:
         join.index(source)
-        number = number or max(join.experiments, default=0)
-        if number not in join.experiments:
-            known = ", ".join(map(str, sorted(join.experiments))) or "none"
-            raise WiderankError(
-                f"the logs hold no ranking of {f'experiment {number}' if number else 'an experiment'} (they "
-                f"have: {known}). A request takes part only if it sends the feature that --by names"
-            )
-
-        def rows() -> Iterator[tuple[Any, ...]]:
-            for ranking in join.rankings(source, with_open=True):
-                impression, items = ranking.impression, ranking.items
-                if (assignment := impression.assignment) and assignment.experiment == number:
-                    versions[assignment.arm].add(impression.version)
-                    by_position = join.models[impression.model].position_logits
-                    expected = sum(_as_shown(item, by_position) for item in items)
-                    yield (
-                        assignment.arm,
-                        assignment.unit,
-                        len(items),
-                        sum(item.clicked for item in items),
-                        expected,
-                    )
-
+        join.require_event(event or CLICK)
+        number = _chosen(number, join.experiments)
         totals.execute(
-            "CREATE TABLE rankings (arm VARCHAR, unit VARCHAR, shown BIGINT, clicks BIGINT, expected DOUBLE)"
+            f"CREATE TABLE rankings (arm VARCHAR, unit VARCHAR, {' DOUBLE, '.join(_TOTALS)} DOUBLE)"
         )
-        insert_rows(totals, "rankings", rows())
-        per_user = {arm: list(totals.execute(_PER_USER, [arm]).fetchnumpy().values()) for arm in versions}
-    arms = {arm: {"versions": sorted(versions[arm])} | _figures(*sums) for arm, sums in per_user.items()}
-    compared = lift(*(Users(np.asarray(shown), np.asarray(clicks)) for shown, clicks, _ in per_user.values()))
+        rankings = join.rankings(source, with_open=True)
+        for batch in batched(rankings, lambda ranking: ranking.line_bytes, _BATCH_BYTES):
+            rows = []
+            for ranking in batch:
+                if (assignment := ranking.impression.assignment) and assignment.experiment == number:
+                    versions[assignment.arm].add(ranking.impression.version)
+                    by_position = join.models[ranking.impression.model].position_logits
+                    rows.append(
+                        (assignment.arm, assignment.unit, *_totals(ranking.items, by_position, event))
+                    )
+            insert_rows(totals, "rankings", rows)
+        control, treatment = per_user = [
+            dict(
+                zip(
+                    _TOTALS,
+                    map(np.asarray, totals.execute(_PER_USER, [arm]).fetchnumpy().values()),
+                    strict=True,
+                )
+            )
+            for arm in versions
+        ]
+    arms = {
+        arm: {"versions": sorted(versions[arm])} | _figures(sums, event)
+        for arm, sums in zip(versions, per_user, strict=True)
+    }
+    measured = "conversions" if event else "clicks"
+    compared = lift(*(Users(sums["impressions"], sums[measured]) for sums in (control, treatment)))
+    if event:
+        by_value = lift(*(Users(np.ones(len(sums["value"])), sums["value"]) for sums in (control, treatment)))
+        compared |= {"event": event} | {f"value_{name}": figure for name, figure in by_value.items()}
     return {"experiment": number, "arms": arms} | compared | dict(join.counts)
+
+
+def _chosen(number: int | None, logged: set[int]) -> int:
+    if (number := number or max(logged, default=0)) not in logged:
+        known = ", ".join(map(str, sorted(logged))) or "none"
+        raise WiderankError(
+            f"the logs hold no ranking of {f'experiment {number}' if number else 'an experiment'} (they "
+            f"have: {known}). A request takes part only if it sends the feature that --by names"
+        )
+    return number
+
+
+def _totals(items: list[Shown], position_logits: Sequence[float], event: str | None) -> tuple[float, ...]:
+    """In the order of `_TOTALS`."""
+    values = [item.events[event] for item in items if event and event in item.events]
+    expected = sum(_as_shown(item, position_logits) for item in items)
+    return len(items), sum(CLICK in item.events for item in items), expected, len(values), sum(values, 0.0)
 
 
 def _as_shown(item: Shown, position_logits: Sequence[float]) -> float:
@@ -109,11 +137,22 @@ def _as_shown(item: Shown, position_logits: Sequence[float]) -> float:
     return item.score * odds / (1 - item.score + item.score * odds)
 
 
-def _figures(shown: Any, clicks: Any, expected: Any) -> dict[str, Any]:
-    return {
-        "users": len(shown),
-        "impressions": int(shown.sum()),
-        "clicks": int(clicks.sum()),
-        "click_rate": float(clicks.sum() / shown.sum()) if len(shown) else None,
-        "calibration": float(expected.sum() / clicks.sum()) if clicks.any() else None,
+def _figures(per_user: dict[str, Array], event: str | None) -> dict[str, Any]:
+    users, (shown, clicks, expected, conversions, value) = (
+        len(per_user["value"]),
+        (float(per_user[name].sum()) for name in _TOTALS),
+    )
+    figures = {
+        "users": users,
+        "impressions": int(shown),
+        "clicks": int(clicks),
+        "click_rate": clicks / shown if users else None,
+        "calibration": expected / clicks if clicks else None,
     }
+    if event:
+        figures["conversions"], figures["conversion_rate"] = (
+            int(conversions),
+            conversions / shown if users else None,
+        )
+        figures["value"], figures["value_per_user"] = value, value / users if users else None
+    return figures

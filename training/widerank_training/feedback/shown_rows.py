@@ -1,10 +1,11 @@
 """The training rows of rankings that one model served with one catalog."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
+from itertools import chain
 from typing import Any
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 
@@ -14,10 +15,17 @@ from widerank_core.events.join import Joined
 from widerank_core.events.logged_catalog import LoggedCatalog
 from widerank_core.features.kinds.category import category, category_keys
 from widerank_core.features.kinds.number import NUMBER, with_decimal_point
-from widerank_core.features.kinds.time import Time
+from widerank_core.features.vocabulary import find
 from widerank_core.io.names import find_column
-from widerank_core.sources.resolver import Resolver, Supplied, by_name, first_supplied
-from widerank_core.spec.schema import Spec
+from widerank_core.sources.resolver import (
+    Resolver,
+    Supplied,
+    as_time,
+    by_name,
+    first_supplied,
+    with_request_time,
+)
+from widerank_core.spec.schema import CLICK, Spec
 from widerank_training.feedback.columns import Columns, as_weights, stored
 
 _NOTHING = Column(np.array([None]))
@@ -28,17 +36,18 @@ class ShownRows:
         self, rankings: list[Joined], spec: Spec, catalog: LoggedCatalog | None, columns: Columns
     ) -> None:
         self._spec, self._columns = spec, columns
+        impressions = [ranking.impression for ranking in rankings]
         self._impressions = [ranking.impression for ranking in rankings for _ in ranking.items]
         self._items = [item for ranking in rankings for item in ranking.items]
-        candidates = [item.candidate for item in self._items]
-        self._ids = [candidate.id for candidate in candidates]
-        self._context = _supplied([impression.context for impression in self._impressions])
-        self._extras = [
-            _supplied([c.extra for c in candidates]),
-            _supplied([i.extra for i in self._impressions]),
-        ]
-        inline = _supplied([msgspec.json.decode(candidate.features) for candidate in candidates])
-        self._resolver = Resolver(spec, _raw(self._ids), inline, *self._catalog_rows(catalog))
+        self._ids = [item.id for item in self._items]
+        self._ranking_of = np.repeat(np.arange(len(rankings)), [len(ranking.items) for ranking in rankings])
+        # These two have a row for each ranking, and the rest one for each item.
+        self._context = _supplied([with_request_time(spec, i.context, i.time) for i in impressions])
+        self._request_extra = _supplied([impression.extra for impression in impressions])
+        self._item_extra = _supplied([item.extra for item in self._items])
+        self._times = _raw([as_time(impression.time) for impression in impressions]).take(self._ranking_of)
+        inline = _supplied([item.features for item in self._items])
+        self._resolver = Resolver(spec, _raw(self._ids), inline, *self._catalog_rows(catalog), self._times)
 
     def arrays(self) -> list[pa.Array]:
         return [self._array(name, kind) for name, kind in self._columns.types.items()]
@@ -46,43 +55,49 @@ class ShownRows:
     def _array(self, name: str, kind: pa.DataType) -> pa.Array:
         columns = self._columns
         if name in columns.labels:
-            return pa.array([columns.labels[name][item.clicked] for item in self._items], kind)
+            return pa.array([columns.labels[name].of(item) for item in self._items], kind)
         if name in columns.own:
             return pa.array(self._own_values(columns.own[name]), kind)
         values = first_supplied(self._sources(name), len(self._items), lambda: _NOTHING).values
-        # The rows of a ranking share its context's very objects, so each object is converted once.
-        _, firsts, codes = np.unique(
-            np.fromiter(map(id, values), np.int64), return_index=True, return_inverse=True
-        )
-        distinct = values[firsts].tolist()
         feature = self._spec.features.get(name) or columns.features.get(name)
-        return (as_weights(distinct) if name in columns.weights else stored(distinct, kind, feature)).take(
-            codes
+        return _once_each(
+            as_weights if name in columns.weights else partial(stored, kind=kind, feature=feature), values
         )
 
     def _sources(self, name: str) -> Iterable[Supplied | None]:
         """The serving version's features are what it used. Another column takes whatever was logged."""
-        if name in self._spec.context:
-            return [self._context.get(name)]
         if name in self._spec.item:
             return self._resolver.sources(name)
+        context = self._for_each_item(self._context.get(name))
+        if name in self._spec.context:
+            return [context]
         # An extra value also stands in for a feature of its name that only another version has.
         keys = [name] if name in self._columns.features else []
         keys += [key for key, column in self._columns.extras.items() if column == name]
-        extras = [sent.get(key) for key in keys for sent in self._extras]
+        extras = (
+            (self._item_extra.get(key), self._for_each_item(self._request_extra.get(key))) for key in keys
+        )
+        times = Supplied(self._times) if name in self._columns.clocks else None
         return [
             self._resolver.inline.get(name),
-            self._context.get(name),
-            *extras,
+            context,
+            *chain(*extras),
             self._resolver.from_catalog(name),
+            times,
         ]
+
+    def _for_each_item(self, by_ranking: Supplied | None) -> Supplied | None:
+        if not by_ranking or by_ranking.rows is None:
+            return by_ranking and Supplied(by_ranking.column.take(self._ranking_of))
+        places = find(by_ranking.rows, self._ranking_of)
+        return Supplied(by_ranking.column.take(places[places >= 0]), np.flatnonzero(places >= 0))
 
     def _own_values(self, name: str) -> Sequence[Any] | Array:
         match name:
             case "request_id":
                 return [impression.request_id for impression in self._impressions]
             case "served_at":
-                return Time().canonical([impression.time for impression in self._impressions])
+                return self._times.values
             case "model_version":
                 return [impression.version for impression in self._impressions]
             case "shuffled":
@@ -91,6 +106,8 @@ class ShownRows:
                 return list(map(category, self._ids))
             case "position":
                 return [item.position for item in self._items]
+            case "event_value":
+                return [item.events.get(self._columns.event or CLICK, 0.0) for item in self._items]
         return [item.score for item in self._items]
 
     def _catalog_rows(self, catalog: LoggedCatalog | None) -> tuple[Table, Array]:
@@ -107,6 +124,14 @@ class ShownRows:
                     list(map(_if_number, values)) if may_be_numbers and catalog.decimal == "," else values
                 )
         return table, places
+
+
+def _once_each(convert: Callable[[list[Any]], pa.Array], values: Array) -> pa.Array:
+    """The rows of a ranking share its context's very objects, and those of an item its catalog's."""
+    _, firsts, codes = np.unique(
+        np.fromiter(map(id, values), np.int64), return_index=True, return_inverse=True
+    )
+    return convert(values[firsts].tolist()).take(codes)
 
 
 def _raw(values: Sequence[Any]) -> Column:

@@ -8,11 +8,14 @@ from typing import Any, Generic, NamedTuple, TypeVar, cast
 import numpy as np
 
 from widerank_core.column import Array
+from widerank_core.features.field import FIRST_VALUE_INDEX
 from widerank_core.features.layout import Layout
 from widerank_core.files import map_array, save_array
 from widerank_core.logits import POSITION_SLOTS
 from widerank_core.spec.schema import Spec
+from widerank_core.store.bundle import Bundle
 from widerank_core.weights import Layer, Weights
+from widerank_training.dataset.state import TrainingState
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -96,3 +99,27 @@ def save_parameters(folder: Path, parameters: Parameters[Any]) -> None:
 def load_parameters(folder: Path) -> Parameters[Array]:
     linear = map_array(folder / _LINEAR_FILE) if (folder / _LINEAR_FILE).exists() else None
     return Parameters(load_weights(folder), load_weights(folder, _ACCUMULATOR_SUFFIX), linear)
+
+
+def fill_untrained_values(weights: Weights[Array], accumulators: Weights[Array], layout: Layout) -> None:
+    """A hash bucket, weekday or listed value that training never saw gets its field's fallback."""
+    # The wide table's where there is one: the paper's recipe gives a number no embedding to train.
+    accumulator = accumulators.embeddings if accumulators.wide is None else accumulators.wide
+    assert accumulator is not None
+    untrained = is_untrained(accumulator)
+    for field in layout.fields:
+        first = field.offset + FIRST_VALUE_INDEX
+        indices = first + np.flatnonzero(untrained[first : field.offset + field.size])
+        for table in (weights.wide, weights.embeddings):
+            if table is not None:
+                table[indices] = table[field.offset + field.fallback_index]
+
+
+def served_weights(bundle: Bundle) -> Weights[Array]:
+    """A version's stored weights as they are exported: for an item that is shown first, and calibrated."""
+    stored = load_parameters(TrainingState.of(bundle).parameters_folder)
+    weights = stored.weights._replace(bias=np.array([bundle.manifest.bias], np.float32), positions=None).map(
+        np.array
+    )
+    fill_untrained_values(weights, stored.accumulators, bundle.manifest.layout)
+    return weights

@@ -1,12 +1,13 @@
 """Running the TensorFlow model without training it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 
-from widerank_core.column import Array
+from widerank_core.column import Array, Table
 from widerank_core.features.layout import Layout
 from widerank_core.weights import Weights
+from widerank_training.dataset.examples import encode_examples
 from widerank_training.model.batch import Batch, Tensor, signature_of
 from widerank_training.model.runtime import tf
 from widerank_training.model.wide_and_deep import logits
@@ -40,3 +41,11 @@ class Predictor:
 
         shapes = (tf.TensorShape([]), tf.TensorShape([None]))
         return tf.while_loop(lambda start, _: start < count, more, (0, tf.zeros([0])), shapes)[1]
+
+
+def tensorflow_logits(
+    layout: Layout, tables: Mapping[str, Array], weights: Weights[Array], rows: Table
+) -> Array:
+    """What an export must reproduce. `tables` are the vocabularies."""
+    batches = map(Batch.of, encode_examples(layout, tables, rows))
+    return Predictor(layout).logits(weights.map(tf.Variable), batches)

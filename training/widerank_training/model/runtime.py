@@ -1,6 +1,7 @@
 """Importing TensorFlow: quietly, and with as many threads as this process has CPUs."""
 
 import os
+import shutil
 from contextlib import suppress
 
 from widerank_core.resources import usable_cpus
@@ -20,4 +21,17 @@ with suppress(RuntimeError):
     )
     tf.config.set_visible_devices(tf.config.list_physical_devices("GPU")[:1], "GPU")
 
-__all__ = ["tf"]
+# On recent GPUs the default rounds products to 10 bits, and scores would then differ from the exported ones.
+tf.config.experimental.enable_tensor_float_32_execution(False)
+
+
+def device_in_use() -> str:
+    if gpus := tf.config.get_visible_devices("GPU"):
+        return (
+            f"the GPU {tf.config.experimental.get_device_details(gpus[0]).get('device_name', gpus[0].name)}"
+        )
+    is_unused = shutil.which("nvidia-smi") and "CUDA_VISIBLE_DEVICES" not in os.environ
+    return "the CPU" + ("; for an NVIDIA GPU, install widerank[cuda] (CUDA=1 with make)" if is_unused else "")
+
+
+__all__ = ["device_in_use", "tf"]

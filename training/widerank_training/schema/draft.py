@@ -187,7 +187,9 @@ def _useless(
         steps = np.diff(column.values[np.lexsort((sample.rows, sample.file_numbers))])
         if (steps > 0).mean() > 0.99 or (steps < 0).mean() > 0.99 or np.ptp(column.values) < len(column):
             return "numbers the rows"
-    finding = check_feature(feature, column, clicks, feature.spellings(values[:2000]))
+    finding = check_feature(
+        feature, column, clicks, np.arange(len(clicks)) % 2, feature.spellings(values[:2000])
+    )
     return finding.text if finding and finding.kind != "missing" else None
 
 

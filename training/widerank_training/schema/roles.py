@@ -27,7 +27,7 @@ def is_position(name: str, values: Column) -> bool:
 
 
 def orders_the_log(times: Column) -> bool:
-    """Only times that are spread out can set the latest tenth apart."""
+    """Only times that are spread out can set the latest rows apart."""
     counts = np.unique(times.values, return_counts=True)[1]
     return bool(counts.max() <= 0.25 * len(times))
 

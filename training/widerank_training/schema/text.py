@@ -8,7 +8,7 @@ from widerank_core.features.feature import Feature
 from widerank_core.spec.loading import in_yaml
 
 _COMMENTS = {
-    "time": "the latest tenth of the rows is held out",
+    "time": "the latest rows are held out",
     "group": "for per-group AUC and NDCG",
     "item_id": "a candidate's id fills this feature",
     "position": "where the item was shown; scores are for the first place",

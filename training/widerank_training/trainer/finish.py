@@ -4,25 +4,25 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from widerank_core.column import Array, Table, slice_rows
-from widerank_core.features.field import FIRST_VALUE_INDEX
-from widerank_core.features.layout import Layout
-from widerank_core.io.rows import LABEL, POSITION, weights_of
+from widerank_core.column import Array, Table
+from widerank_core.io.rows import LABEL, weights_of
 from widerank_core.logits import POSITION_SLOTS, log_odds, sigmoid
 from widerank_core.progress import say
 from widerank_core.spec.schema import Spec
 from widerank_core.weights import Weights
 from widerank_training.dataset.examples import encode_examples
 from widerank_training.dataset.plan import Plan, PreparedData
-from widerank_training.dataset.state import TrainingState
 from widerank_training.model.batch import Batch
-from widerank_training.model.parameters import is_untrained, load_parameters, save_parameters
+from widerank_training.model.parameters import (
+    fill_untrained_values,
+    is_untrained,
+    load_parameters,
+    save_parameters,
+)
 from widerank_training.trainer.hyperparameters import Hyperparameters
 from widerank_training.trainer.loop import Loop
 from widerank_training.trainer.progress import Progress
 from widerank_training.trainer.steps import assign
-
-PARITY_ROWS = 5_000
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,6 @@ class Trained:
     weights: Weights[Array]  # They score an item as if it were shown first.
     zeroed_share: float | None  # Of the wide weights that a gradient reached.
     position_logits: tuple[float, ...]
-    parity_rows: Table
-    parity_logits: Array  # TensorFlow's, which the exported graphs must reproduce.
 
 
 def finish(spec: Spec, prepared: PreparedData, loop: Loop) -> Trained:
@@ -42,23 +40,18 @@ def finish(spec: Spec, prepared: PreparedData, loop: Loop) -> Trained:
     assert best and loop.progress.best
     say(f"Kept the weights from epoch {loop.progress.best.epochs:g} of {loop.progress.curve[-1].epochs:g}")
 
-    def logits(rows: Table) -> Array:
-        """By the weights in `best`, at the positions where the rows were shown."""
-        assign(trainer.average.flat(), best.flat())
-        return trainer.predictor.logits(
-            trainer.average, map(Batch.of, encode_examples(plan.layout, prepared.tables, rows))
-        )
-
     best.bias[0] += plan.true_logit_offset(spec.training)
-    folder = TrainingState(prepared.state).parameters_folder
+    folder = prepared.state.parameters_folder
     save_parameters(folder, trainer.variables._replace(weights=best))
     accumulators = load_parameters(folder).accumulators
     zeroed_share = _zeroed_share(best.wide, accumulators.wide)
-    _fill_untrained_values(best, accumulators, plan.layout)
+    fill_untrained_values(best, accumulators, plan.layout)
     _measure_from_first_position(best, accumulators)
-    best.bias[0] += _calibrating_shift(logits(prepared.sample), prepared.sample, plan)
-
-    parity_rows = slice_rows({n: c for n, c in prepared.held_out.items() if n != POSITION}, 0, PARITY_ROWS)
+    assign(trainer.average.flat(), best.flat())
+    batches = map(Batch.of, encode_examples(plan.layout, prepared.tables, prepared.sample))
+    best.bias[0] += _calibrating_shift(
+        trainer.predictor.logits(trainer.average, batches), prepared.sample, plan
+    )
     return Trained(
         prepared=prepared,
         hyperparameters=loop.hyperparameters,
@@ -66,8 +59,6 @@ def finish(spec: Spec, prepared: PreparedData, loop: Loop) -> Trained:
         weights=best._replace(positions=None),
         zeroed_share=zeroed_share,
         position_logits=() if best.positions is None else tuple(best.positions.tolist()),
-        parity_rows=parity_rows,
-        parity_logits=logits(parity_rows),
     )
 
 
@@ -75,20 +66,6 @@ def _zeroed_share(wide: Array | None, accumulator: Array | None) -> float | None
     return (
         None if wide is None or accumulator is None else float((wide[~is_untrained(accumulator)] == 0).mean())
     )
-
-
-def _fill_untrained_values(weights: Weights[Array], accumulators: Weights[Array], layout: Layout) -> None:
-    """A hash bucket, weekday or listed value that training never saw gets its field's fallback."""
-    # The wide table's where there is one: the paper's recipe gives a number no embedding to train.
-    accumulator = accumulators.embeddings if accumulators.wide is None else accumulators.wide
-    assert accumulator is not None
-    untrained = is_untrained(accumulator)
-    for field in layout.fields:
-        first = field.offset + FIRST_VALUE_INDEX
-        indices = first + np.flatnonzero(untrained[first : field.offset + field.size])
-        for table in (weights.wide, weights.embeddings):
-            if table is not None:
-                table[indices] = table[field.offset + field.fallback_index]
 
 
 def _measure_from_first_position(weights: Weights[Array], accumulators: Weights[Array]) -> None:

@@ -11,7 +11,7 @@ from widerank_core.store.bundle import Bundle
 from widerank_training.dataset.plan import PreparedData
 from widerank_training.dataset.previous import PreviousVersion
 from widerank_training.dataset.run import Run
-from widerank_training.model.runtime import tf
+from widerank_training.model.runtime import device_in_use, tf
 from widerank_training.trainer.cluster import Cluster, lost_workers_reported
 from widerank_training.trainer.finish import Trained, finish
 from widerank_training.trainer.hyperparameters import Hyperparameters, candidates
@@ -34,6 +34,7 @@ class Job(Record):
 
 def fit(run: Run, cluster: Cluster | None) -> Trained:
     """The chief's part, or the whole job on one machine."""
+    say(f"Training on {device_in_use()}")
     prepared, options = run.prepared, candidates(run.spec, run.prepared.plan, run.previous)
     chosen, checkpoints = options[0], prepared.folder / _CHECKPOINTS
     if len(options) > 1:
@@ -57,6 +58,7 @@ def fit_as_worker(cluster: Cluster) -> None:
         raise WiderankError("the chief could not prepare the rows; its own output says why")
     if not Path(folder).is_dir():
         raise WiderankError(f"this worker cannot see {folder}; all workers need the store at the same path")
+    say(f"Training on {device_in_use()}")
     job = read_record(Path(folder) / _JOB, Job)
     previous = PreviousVersion(Bundle.open(job.previous), job.spec) if job.previous else None
     run = Run(job.spec, PreparedData(Path(folder)), previous)

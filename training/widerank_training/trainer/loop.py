@@ -47,7 +47,9 @@ class Loop:
         )
         # A check on a quarter as many rows as were trained on since the last one costs little beside them.
         rows = max(_FEWEST_CHECKED_ROWS, sum(self._plan.shard_rows) // self._plan.checks_per_epoch // 4)
-        checked = encode_examples(self._plan.layout, prepared.tables, slice_rows(prepared.held_out, 0, rows))
+        checked = encode_examples(
+            self._plan.layout, prepared.tables, slice_rows(prepared.validation, 0, rows)
+        )
         self._validation = [] if self._rank else list(map(Batch.of, checked))
         self.progress = Progress()
         self.best: Weights[Array] | None = None

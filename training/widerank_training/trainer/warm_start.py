@@ -10,6 +10,7 @@ from widerank_core.features.layout import Layout
 from widerank_core.features.vocabulary import find
 from widerank_core.logits import log_odds
 from widerank_core.store.bundle import Bundle
+from widerank_core.store.migrations import positions_from_one
 from widerank_core.weights import Layer, Weights
 from widerank_training.dataset.plan import PreparedData
 from widerank_training.dataset.previous import PreviousVersion
@@ -18,6 +19,7 @@ from widerank_training.model.parameters import (
     INITIAL_ACCUMULATOR,
     Parameters,
     initial_parameters,
+    is_untrained,
     load_parameters,
 )
 from widerank_training.trainer.hyperparameters import Hyperparameters
@@ -72,7 +74,7 @@ def _carry_over(parameters: Parameters[Array], previous: PreviousVersion, prepar
                 target[now] = source[before]
 
     layout = prepared.plan.layout
-    stored = load_parameters(previous.state.parameters_folder)
+    stored = _with_positions_from_one(load_parameters(previous.state.parameters_folder))
     fields = _matching_values(previous.bundle, layout, prepared.tables)
     wide = fields + _matching_crosses(previous.layout, layout)
     inputs = _matching_inputs(previous.layout, layout, previous.spec.model.embedding_dim)
@@ -85,6 +87,16 @@ def _carry_over(parameters: Parameters[Array], previous: PreviousVersion, prepar
         for part in zip(target.parts(), source.parts(), matches.parts(), strict=True):
             copy(*part)
     copy(parameters.linear, stored.linear, wide)
+
+
+def _with_positions_from_one(stored: Parameters[Array]) -> Parameters[Array]:
+    """Slot 0 was only ever trained in format 1, on a log that counted from 0."""
+    (weights, accumulators, linear), trained = stored, stored.accumulators.positions
+    if weights.positions is None or trained is None or is_untrained(trained)[0]:
+        return stored
+    trained = np.append(INITIAL_ACCUMULATOR, positions_from_one(trained)[1:])
+    weights = weights._replace(positions=positions_from_one(weights.positions))
+    return Parameters(weights, accumulators._replace(positions=trained), linear)
 
 
 def _matching_values(bundle: Bundle, layout: Layout, tables: dict[str, Array]) -> Matches:

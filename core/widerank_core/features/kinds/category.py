@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from decimal import Decimal
+from itertools import groupby
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -22,6 +23,7 @@ from widerank_core.sections import Buckets, SpecProblem, as_list
 
 _WHOLE_WITH_ZEROS = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
 _PRINTABLE_ASCII = bytes(range(32, 127))
+_SHORT_TEXT = 64
 _LARGEST_EXACT_FLOAT = 2**53
 
 
@@ -157,10 +159,23 @@ def _text_category(text: str) -> str:
     if len(text) > MAX_TEXT_CHARACTERS:
         raise BadValue(f"{shown(text)} is longer than the limit of {MAX_TEXT_CHARACTERS:,} characters")
     if not text.isascii():
-        return unicodedata.normalize("NFC", text)
+        return _normalised(text)
     if "." in text and (whole := _WHOLE_WITH_ZEROS.fullmatch(text)):
         return _whole_float(float(whole[1]))
     return text.lower() if len(text) in (4, 5) and text.lower() in ("true", "false") else text
+
+
+def _normalised(text: str) -> str:
+    """NFC.
+
+    Python puts combining marks in order in quadratic time, so those of a long text are sorted first.
+    """
+    if len(text) > _SHORT_TEXT and not unicodedata.is_normalized("NFC", text):
+        parts = (text[at : at + _SHORT_TEXT] for at in range(0, len(text), _SHORT_TEXT))
+        decomposed = "".join(unicodedata.normalize("NFD", part) for part in parts)
+        runs = groupby(decomposed, lambda character: unicodedata.combining(character) > 0)
+        text = "".join("".join(sorted(run, key=unicodedata.combining)) for _, run in runs)
+    return unicodedata.normalize("NFC", text)
 
 
 def _whole_float(value: float) -> str:

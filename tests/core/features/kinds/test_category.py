@@ -1,4 +1,5 @@
 import math
+import unicodedata
 
 import numpy as np
 import pytest
@@ -51,3 +52,8 @@ VALUES = st.lists(TRICKY_TEXT, min_size=5) | st.lists(
 @given(VALUES)
 def test_a_batch_of_categories_follows_the_single_rule(values):
     assert category_keys(values).tolist() == [text_key(category(value)) for value in values]
+
+
+@given(st.text("aeé\u0301\u0316\u0323\u0344\u0f73\u1100\u1161\u212b", min_size=65, max_size=200))
+def test_long_text_is_normalised_as_short_text_is(text):
+    assert category(text) == unicodedata.normalize("NFC", text)

@@ -1,0 +1,31 @@
+"""A bound on the CPU time that parsing one request may take.
+
+The limits on a request's size do not settle that alone: a date in words costs a thousand times a plain id.
+"""
+
+import time
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import TypeVar
+
+from widerank_core.errors import BadRequest
+from widerank_core.limits import MAX_PARSING_MS
+
+T = TypeVar("T")
+
+_deadline: ContextVar[float | None] = ContextVar("deadline", default=None)
+
+
+def within_parsing_budget(work: Callable[[], T]) -> T:
+    token = _deadline.set(time.thread_time() + MAX_PARSING_MS / 1000)
+    try:
+        return work()
+    finally:
+        _deadline.reset(token)
+
+
+def check_parsing_budget() -> None:
+    """Called between values. Outside a request it does nothing."""
+    if (deadline := _deadline.get()) and time.thread_time() > deadline:
+        reason = f"the request's values take over the limit of {MAX_PARSING_MS} ms to parse"
+        raise BadRequest(None, f"{reason}; send fewer, or plainer ones such as ISO 8601 times", "limit")

@@ -1,0 +1,88 @@
+"""Reading request bodies, within a bound on each one's size and on the bytes that a worker holds."""
+
+import asyncio
+import zlib
+from contextlib import suppress
+from dataclasses import dataclass
+
+from starlette.requests import Request
+from starlette.types import Message
+
+from widerank_core.errors import shown
+from widerank_core.limits import MAX_BODY_BYTES
+from widerank_service.http.errors import Refusal, overloaded
+
+_HELD_BYTES = 8 * MAX_BODY_BYTES
+_UPLOAD_SECONDS = 30
+
+
+@dataclass(eq=False, slots=True)
+class _Upload:
+    timeout: asyncio.Timeout
+    chunks: list[bytes]
+    size: int = 0
+    is_dropped: bool = False
+
+
+class Bodies:
+    def __init__(self) -> None:
+        self.held_bytes = 0  # Callers add the bodies that wait for their turn.
+        self._uploads: dict[_Upload, None] = {}  # The one that has been silent longest comes first.
+
+    async def read(self, request: Request) -> bytes:
+        """Bytes are counted as they arrive, so a chunked body has the same limit."""
+        headers, upload = dict(request.scope["headers"]), _Upload(asyncio.timeout(_UPLOAD_SECONDS), [])
+        if int(headers.get(b"content-length", 0)) > MAX_BODY_BYTES:
+            raise _too_large()
+        try:
+            async with upload.timeout:
+                while self._add(upload, await request.receive()):
+                    pass
+        except TimeoutError:
+            slow = Refusal(400, "too_slow", f"the body did not arrive within {_UPLOAD_SECONDS} seconds")
+            raise overloaded() if upload.is_dropped else slow from None
+        finally:
+            self._uploads.pop(upload, None)
+            self.held_bytes -= upload.size
+        body, encoding = b"".join(upload.chunks), headers.get(b"content-encoding", b"identity").lower()
+        return body if encoding == b"identity" else _decompressed(body, encoding)
+
+    def _add(self, upload: _Upload, message: Message) -> bool:
+        """Returns whether more is to come."""
+        if message["type"] != "http.request":
+            raise Refusal(400, "disconnected", "the client left before it had sent the body")
+        upload.chunks.append(chunk := message["body"])
+        upload.size, self.held_bytes = upload.size + len(chunk), self.held_bytes + len(chunk)
+        if upload.size > MAX_BODY_BYTES:
+            raise _too_large()
+        self._uploads[upload] = self._uploads.pop(upload, None)
+        # Stalled uploads give way to those that are moving. This one is the last to go.
+        while self.held_bytes > _HELD_BYTES and not upload.is_dropped:
+            self._drop(next(iter(self._uploads)))
+        if upload.is_dropped:
+            raise overloaded()
+        return bool(message.get("more_body"))
+
+    def _drop(self, upload: _Upload) -> None:
+        del self._uploads[upload]
+        self.held_bytes -= upload.size
+        upload.chunks, upload.size, upload.is_dropped = [], 0, True
+        if not upload.timeout.expired():
+            upload.timeout.reschedule(0)
+
+
+def _decompressed(body: bytes, encoding: bytes) -> bytes:
+    if encoding not in (b"gzip", b"x-gzip"):
+        reason = f"cannot read Content-Encoding {shown(encoding.decode('latin-1'))}; send gzip, or plain JSON"
+        raise Refusal(415, "unsupported_encoding", reason)
+    stream = zlib.decompressobj(wbits=16 + zlib.MAX_WBITS)
+    with suppress(zlib.error):
+        if len(plain := stream.decompress(body, MAX_BODY_BYTES + 1)) > MAX_BODY_BYTES:
+            raise _too_large()
+        if stream.eof and not stream.unused_data:
+            return plain
+    raise Refusal(400, "invalid_gzip", "the body is not one whole gzip stream, as its Content-Encoding says")
+
+
+def _too_large() -> Refusal:
+    return Refusal(413, "too_large", f"the body is larger than the limit of {MAX_BODY_BYTES:,} bytes")

@@ -1,0 +1,124 @@
+import os
+import shutil
+import time
+from datetime import UTC, datetime
+
+import pytest
+
+import widerank
+from testbed.processes import WIDERANK, Process
+from tests.logs import DAY, FIRST_DAY, LogWriter
+from tests.support import cli, run_dataset, save_spec, shop_spec
+from widerank_core.store.store import Store
+
+
+@pytest.fixture
+def command(store, tmp_path):
+    spec = save_spec(tmp_path / "spec.yaml", shop_spec())
+    return ["daily", spec, "--log-dir", tmp_path / "logs", "--days-dir", tmp_path / "days", "--json"]
+
+
+@pytest.fixture
+def daily(store, command):
+    def run(day, *flags, status=0, on=store):
+        """The window holds back the days after this one."""
+        window = f"{(time.time() - FIRST_DAY) / DAY - day - 0.5:.2f}d"
+        return cli(*command, "--store", on, "--window", window, *flags, status=status).json
+
+    return run
+
+
+def serve(store, day, **options):
+    with LogWriter(store.parent / "logs", store) as log:
+        log.shop_day(day, **options)
+
+
+def end_of(day):
+    return datetime.fromtimestamp(FIRST_DAY + (day + 0.5) * DAY, UTC).isoformat()
+
+
+def summary(result):
+    return result["dataset"]["rows"], result["version"], result["promoted"]
+
+
+def test_each_run_takes_what_the_live_version_lacks(store, daily, tmp_path):
+    for day in (1, 2, 3):
+        serve(store, day)
+    assert [summary(daily(day)) for day in (1, 1, 2)] == [
+        (10_000, 3, True),
+        (0, None, False),
+        (10_000, 4, True),
+    ]
+    cli("rollback", "--store", store)
+    assert summary(daily(3)) == (20_000, 5, True)
+    cli("promote", 1, "--store", store)
+    assert summary(daily(3)) == (30_000, 6, True)
+    assert len(list((tmp_path / "days").iterdir())) == 4
+
+
+def test_a_version_trained_on_dataset_s_files_knows_how_far_they_go(store, daily, tmp_path):
+    serve(store, 1)
+    serve(store, 2)
+    run_dataset(tmp_path / "logs", "--until", end_of(1))
+    widerank.train(shop_spec(), store, data=tmp_path / "day.parquet")
+    cli("promote", 3, "--store", store)
+    assert summary(daily(2)) == (10_000, 4, True)
+
+
+def test_a_bad_day_is_refused_and_can_be_skipped(store, daily):
+    serve(store, 1, kept_clicks=0.2)
+    assert "click rate" in daily(1, status=3)["refusals"][0]
+    serve(store, 2)
+    serve(store, 3)
+    assert summary(daily(2, "--since", end_of(1))) == (10_000, 4, True)
+    assert summary(daily(3)) == (10_000, 5, True)
+
+
+def test_overlapping_runs_publish_once_and_lose_nothing(store, command):
+    serve(store, 1)
+    with (
+        Process([*WIDERANK, *command, "--store", store]) as first,
+        Process([*WIDERANK, *command, "--store", store]) as second,
+    ):
+        assert [run.process.wait(180) for run in (first, second)] == [0, 0], first.log + second.log
+    assert (Store(store).versions(), Store(store).state().live) == ([1, 2, 3], 3)
+    assert Store(store).bundle(3).manifest.training_rows == 8000 + 4000
+
+
+def test_during_an_experiment_it_publishes_without_promoting(store, daily):
+    serve(store, 1)
+    cli("experiment", "start", 2, "--by", "user_id", "--store", store)
+    assert summary(daily(1)) == (10_000, 3, False)
+    cli("experiment", "stop", "--store", store)
+    assert summary(daily(1)) == (10_000, 4, True)
+
+
+def test_the_old_cursor_file_is_honoured_once(store, daily, tmp_path):
+    serve(store, 1)
+    serve(store, 2)
+    other = shutil.copytree(store, tmp_path / "other")
+    (tmp_path / "days").mkdir()
+    (tmp_path / "days/trained-until").write_text(end_of(1) + "\n")
+    assert summary(daily(2)) == (10_000, 3, True)
+    cli("rollback", "--store", store)
+    assert summary(daily(2)) == (10_000, 4, True)
+    assert summary(daily(2, on=other)) == (20_000, 3, True)
+
+
+def test_retention_spares_what_any_store_or_a_rollback_needs(store, daily, tmp_path):
+    def removed(day, **options):
+        return daily(day, "--keep-logs", "1d", **options)["removed_log_files"]
+
+    for day in (1, 2, 3):
+        serve(store, day)
+    other = shutil.copytree(store, tmp_path / "other")
+    unused = tmp_path / "logs/models/unused.json"
+    for model in (
+        shutil.copy(tmp_path / "logs/models/served.json", unused),
+        tmp_path / "logs/models/served.json",
+    ):
+        os.utime(model, (0, 0))
+    assert [removed(1), removed(1, on=other), removed(2)] == [1, 0, 0]
+    assert (removed(2, on=other), unused.exists()) == (2, False)  # The first day's impressions and feedback.
+    cli("rollback", "--store", store)
+    assert summary(daily(3)) == (20_000, 5, True)

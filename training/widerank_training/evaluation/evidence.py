@@ -1,0 +1,58 @@
+"""Labelled rows as evidence: means, and how far noise could have moved them."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from widerank_core.column import Array, Table
+from widerank_core.hashing import MISSING_KEY
+from widerank_core.io.rows import GROUP, LABEL, weights_of
+from widerank_core.logits import log_losses, log_odds
+from widerank_training.dataset.spill import FINGERPRINT, SPLIT_KEY, are_duplicates
+
+FEWEST_ROWS, FEWEST_OF_A_CLASS = 200, 10
+STANDARD_ERRORS = 2.0
+_FEWEST_GROUPS = 10
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Labelled rows. Those of one cluster, such as a user's or a row's duplicates, are not independent."""
+
+    labels: Array
+    weights: Array
+    clusters: Array
+
+    @classmethod
+    def of(cls, rows: Table) -> "Evidence":
+        labels, copies = rows[LABEL].values, np.unique(rows[SPLIT_KEY].values, return_inverse=True)[1]
+        is_duplicated = are_duplicates(np.bincount(copies, 1 - labels), np.bincount(copies, labels))
+        keys = rows[SPLIT_KEY if is_duplicated else FINGERPRINT].values
+        if GROUP in rows:
+            grouped = np.where(rows[GROUP].values == MISSING_KEY, keys, rows[GROUP].values)
+            keys = grouped if len(np.unique(grouped)) >= _FEWEST_GROUPS else keys
+        return cls(labels, weights_of(rows), np.unique(keys, return_inverse=True)[1])
+
+    def mean(self, values: Array) -> tuple[float, float]:
+        """The weighted mean, and how far noise could have moved it."""
+        mean = float(np.average(values, weights=self.weights))
+        sums = np.bincount(self.clusters, self.weights * (values - mean))
+        error = math.sqrt(sums @ sums * len(sums) / max(len(sums) - 1, 1)) / self.weights.sum()
+        return mean, STANDARD_ERRORS * float(error)
+
+    @property
+    def positives(self) -> int:
+        return int(self.labels[self.weights > 0].sum())
+
+    @property
+    def is_enough(self) -> bool:
+        rows = int(np.count_nonzero(self.weights))
+        return rows >= FEWEST_ROWS and FEWEST_OF_A_CLASS <= self.positives <= rows - FEWEST_OF_A_CLASS
+
+    def base_rate_losses(self) -> Array:
+        return log_losses(self.labels, np.array(log_odds(self.mean(self.labels)[0])))
+
+    def shows_signal(self, logits: Array) -> bool:
+        gain, noise = self.mean(self.base_rate_losses() - log_losses(self.labels, logits))
+        return gain > noise
