@@ -4,17 +4,18 @@ There is no cursor. Each version records how far it has trained, so a rollback b
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from widerank.days import DaysFolder
 from widerank.outcome import Outcome
-from widerank_core.errors import BadValue, WiderankError
+from widerank_core.errors import WiderankError
 from widerank_core.events.join import Period
 from widerank_core.events.log_folder import log_folders
-from widerank_core.events.retention import register_reader, remove_old_files
-from widerank_core.features.kinds.time import epoch_seconds
-from widerank_core.files import hold, move_into_place, scratch_folder
+from widerank_core.events.retention import register_reader, remove_old_files, removed_until
+from widerank_core.files import hold, scratch_folder
 from widerank_core.progress import say
 from widerank_core.spec.overrides import with_training_files
 from widerank_core.spec.schema import Spec
@@ -24,7 +25,7 @@ from widerank_training.feedback.dataset import write_dataset
 if TYPE_CHECKING:
     from widerank.publishing import Promotion
 
-_LOCK, _OLD_CURSOR = ".daily-lock", "trained-until"
+_LOCK = ".daily-lock"
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class DailyJob:
     spec: Spec  # Its `data.train` names further files, if any.
     store: Store
     log_dirs: Sequence[Path]
-    days_dir: Path
+    days: DaysFolder
     period: Period  # Without a `since`, it starts where the live version ends.
     event: str | None
     keep_seconds: float | None
@@ -46,7 +47,7 @@ class DailyJob:
             say(f"Another daily job is running on {self.store.root}, and will take these rankings")
             return None, {}
         with lock:
-            self._import_cursor()
+            self.days.import_cursor(self.store)
             self._register()
             outcome, summary = self._train()
             needs_since, removed = self._register(), 0
@@ -61,9 +62,11 @@ class DailyJob:
     def _train(self) -> tuple[Outcome | None, dict[str, Any]]:
         live = self.store.live_version()
         trained_until = self._trained_until(live)
-        period = self.period if self.period.since > 0 else replace(self.period, since=trained_until)
-        self.days_dir.mkdir(parents=True, exist_ok=True)
-        with scratch_folder(self.days_dir) as folder:
+        period = replace(self.period, since=max(self.period.since, trained_until))
+        if period.since <= max(map(removed_until, log_folders(self.log_dirs)), default=-1):
+            say(f"Warning: --keep-logs removed rankings that version {live} lacks; add them with --train")
+        self.days.folder.mkdir(parents=True, exist_ok=True)
+        with scratch_folder(self.days.folder) as folder:
             day = folder / "day.parquet"
             summary = write_dataset(
                 self.log_dirs, period, day, self.event, self.spec, covered_since=trained_until
@@ -77,35 +80,20 @@ class DailyJob:
             spec = with_training_files(self.spec, [day, *self.spec.data.train])
             outcome = pipeline.train(spec, self.store, live, False, promotion)
             if outcome.promoted:
-                move_into_place(
-                    day, self.days_dir / f"until-{summary['complete_until'].replace(':', '')}.parquet"
-                )
+                self.days.keep(day, period.since, summary["complete_until"])
         return outcome, summary
 
     def _trained_until(self, version: int) -> float:
-        """0 for a version that has none of the logged rankings."""
-        recorded = self.store.bundle(version).manifest.data.trained_until
-        return recorded or self.store.state().trained_until.get(version, 0.0)
+        """0 for a version that has none of the logged rankings, or cannot say."""
+        with suppress(WiderankError):
+            return self.store.bundle(version).manifest.data.trained_until or 0.0
+        return 0.0
 
     def _register(self) -> float:
         """Tell the log folders from when on this store needs them, also after a rollback."""
         state = self.store.state()
-        versions = {*state.serving, *state.history[-2:]} & set(self.store.versions())
+        versions = {*state.serving, *state.history[-2:]}
         needs_since = min(map(self._trained_until, versions))
         for folder in log_folders(self.log_dirs):
             register_reader(folder, self.store.root, needs_since)
         return needs_since
-
-    def _import_cursor(self) -> None:
-        """Release 0.1 kept the time in a file. It becomes the live version's, and the file is renamed."""
-        if not (cursor := self.days_dir / _OLD_CURSOR).exists():
-            return
-        try:
-            until = epoch_seconds(cursor.read_text(errors="replace"))
-        except BadValue as error:
-            raise WiderankError(f"{cursor}: {error}") from None
-        with self.store.locked():
-            live = self.store.live_version()
-            if until > 0 and not self._trained_until(live):
-                self.store.update(trained_until=self.store.state().trained_until | {live: until})
-        cursor.rename(cursor.with_suffix(".imported"))

@@ -31,7 +31,7 @@ def train(spec: Spec, store: Store, warm_from: int | None, resume: bool, promoti
         return Outcome(version=None, promoted=False)
     with ExitStack() as stack:
         if cluster:
-            stack.enter_context(cluster.dismissed_on_failure())
+            stack.enter_context(cluster.release_workers_on_failure())
         store.check_name(spec)
         previous = PreviousVersion(store.bundle(warm_from), spec) if warm_from else None
         if previous:
@@ -40,7 +40,7 @@ def train(spec: Spec, store: Store, warm_from: int | None, resume: bool, promoti
         identity = run_identity(spec, previous.bundle.folder.name if previous else None, workers)
         stack.enter_context(store.created())
         run = Run(
-            spec, stack.enter_context(workspace(store, identity, resume)), previous, _live_bundle(store)
+            spec, stack.enter_context(workspace(store, identity, resume)), previous, _recent_manifests(store)
         )
         if not run.prepared.plan_file.exists():
             prepare(run, workers)
@@ -67,11 +67,13 @@ def export(store: Store, version: int | None, overrides: Sequence[str], promotio
     return release(store, published, promotion)
 
 
-def _live_bundle(store: Store) -> Bundle | None:
-    """A damaged one does not stop a run. The gate reports it."""
-    with suppress(WiderankError):
-        return store.bundle(store.live_version())
-    return None
+def _recent_manifests(store: Store) -> list[Manifest]:
+    """A damaged version does not stop a run."""
+    manifests = []
+    for version in {*store.state().serving, *store.versions()[-5:]}:
+        with suppress(WiderankError):
+            manifests.append(store.bundle(version).manifest)
+    return manifests
 
 
 def _describe(run: Run, trained: Trained) -> Bundle:

@@ -145,9 +145,7 @@ def start_experiment(store: Store, version: int, share: float, by: str) -> Exper
                 f"experiment {state.experiment.number} is running; run `widerank experiment stop`"
             )
         specs = [store.bundle(number).manifest.spec for number in (live, version)]
-        units = [
-            name for spec in specs for name, feature in spec.context.items() if feature.type == "category"
-        ]
+        units = [name for spec in specs for name, feature in spec.context.items() if feature.is_id]
         if by not in units:
             raise WiderankError(
                 f"--by {shown(by)} is no context feature of type category.{suggestion(by, units)}"

@@ -46,6 +46,8 @@ def _requests():
         "4 million cross terms",
         {"context": {"history": list(range(10_000))}, "candidates": list(range(399))},
     )
+    names = [{"id": n, "features": {f"{n}-{k}": 0 for k in range(45)}} for n in range(20_000)]
+    yield "900,000 unknown features", {"candidates": names}
     yield "5,000 explanations", {"candidates": list(range(20_000)), "top_k": 5000, "explain": True}
 
 

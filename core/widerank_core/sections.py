@@ -15,7 +15,8 @@ class SpecProblem(ValueError):
 
     def __init__(self, reason: str, *keys: str | int, unknown: object = None) -> None:
         super().__init__(reason)
-        self.keys, self.unknown = keys, unknown  # The latter is a name that a newer release might know.
+        self.keys = keys
+        self.unknown = unknown  # The unknown key or kind, if that is the problem.
 
 
 def as_list(value: object) -> object:

@@ -1,4 +1,6 @@
+import json
 import os
+import re
 import shutil
 import time
 from datetime import UTC, datetime
@@ -9,6 +11,7 @@ import widerank
 from testbed.processes import WIDERANK, Process
 from tests.logs import DAY, FIRST_DAY, LogWriter
 from tests.support import cli, run_dataset, save_spec, shop_spec
+from widerank_core.hashing import digest
 from widerank_core.store.store import Store
 
 
@@ -53,7 +56,7 @@ def test_each_run_takes_what_the_live_version_lacks(store, daily, tmp_path):
     assert summary(daily(3)) == (20_000, 5, True)
     cli("promote", 1, "--store", store)
     assert summary(daily(3)) == (30_000, 6, True)
-    assert len(list((tmp_path / "days").iterdir())) == 4
+    assert cli("evaluate", tmp_path / "days", "--store", store, "--json").json["rows"] == 30_000
 
 
 def test_a_version_trained_on_dataset_s_files_knows_how_far_they_go(store, daily, tmp_path):
@@ -65,13 +68,16 @@ def test_a_version_trained_on_dataset_s_files_knows_how_far_they_go(store, daily
     assert summary(daily(2)) == (10_000, 4, True)
 
 
-def test_a_bad_day_is_refused_and_can_be_skipped(store, daily):
+@pytest.mark.parametrize("time_column", ["timestamp", "null"])
+def test_a_bad_day_is_refused_until_it_is_skipped(store, daily, time_column):
+    flags = ("--set", f"time={time_column}")
     serve(store, 1, kept_clicks=0.2)
-    assert "click rate" in daily(1, status=3)["refusals"][0]
-    serve(store, 2)
-    serve(store, 3)
-    assert summary(daily(2, "--since", end_of(1))) == (10_000, 4, True)
-    assert summary(daily(3)) == (10_000, 5, True)
+    assert "click rate" in daily(1, *flags, status=3)["refusals"][0]
+    for day in (2, 3, 4):
+        serve(store, day)
+    since = re.search(r"on 2025-06-02 .*such as T = (\S+)", daily(3, *flags, status=3)["refusals"][0])[1]
+    assert summary(daily(3, *flags, "--since", since)) == (20_000, 5, True)
+    assert summary(daily(4, *flags, "--since", since)) == (10_000, 6, True)
 
 
 def test_overlapping_runs_publish_once_and_lose_nothing(store, command):
@@ -105,7 +111,7 @@ def test_the_old_cursor_file_is_honoured_once(store, daily, tmp_path):
     assert summary(daily(2, on=other)) == (20_000, 3, True)
 
 
-def test_retention_spares_what_any_store_or_a_rollback_needs(store, daily, tmp_path):
+def test_retention_spares_what_any_store_or_a_rollback_needs(store, daily, command, tmp_path):
     def removed(day, **options):
         return daily(day, "--keep-logs", "1d", **options)["removed_log_files"]
 
@@ -122,3 +128,32 @@ def test_retention_spares_what_any_store_or_a_rollback_needs(store, daily, tmp_p
     assert (removed(2, on=other), unused.exists()) == (2, False)  # The first day's impressions and feedback.
     cli("rollback", "--store", store)
     assert summary(daily(3)) == (20_000, 5, True)
+    cli("promote", 1, "--store", store)
+    assert "--keep-logs removed rankings" in cli(*command, "--store", store, "--no-promote").err
+
+
+def test_the_old_job_s_versions_each_get_their_own_end(store, daily, tmp_path):
+    """The cursor is version 4's, and the store has been rolled back to version 3 and exported again."""
+    (tmp_path / "days").mkdir()
+    for day in (1, 2, 3):
+        serve(store, day)
+    for version, day in ((3, 1), (4, 2)):
+        manifest = json.loads(
+            (shutil.copytree(store / "1", store / str(version)) / "manifest.json").read_text()
+        )
+        manifest["spec"]["data"]["train"], manifest["created"] = ["days/pending.parquet"], end_of(day + 0.1)
+        (store / f"{version}/manifest.json").write_text(json.dumps(manifest))
+        (store / f"{version}/manifest.digest").write_text(digest(json.dumps(manifest).encode()))
+        (tmp_path / f"days/until-{end_of(day).replace(':', '')}.parquet").touch()
+    (tmp_path / "days/trained-until").write_text(end_of(2))
+    cli("promote", 3, "--store", store)
+    assert summary(daily(3, "--no-promote")) == (20_000, 5, False)
+    cli("export", "--store", store)
+    assert summary(daily(3)) == (20_000, 7, True)
+
+
+def test_a_damaged_rollback_target_stops_nothing(store, daily):
+    serve(store, 1)
+    cli("promote", 2, "--store", store)
+    (store / "1/manifest.json").write_text("")
+    assert summary(daily(1)) == (10_000, 3, True)

@@ -23,10 +23,7 @@ from widerank.cli.common import (
 )
 from widerank.outcome import Outcome
 from widerank_core.errors import BadValue, WiderankError, shown
-from widerank_core.events.records import Views
-from widerank_core.features.kinds.time import epoch_seconds
-from widerank_core.spec.loading import load_spec
-from widerank_core.spec.overrides import with_training_files
+from widerank_core.events import Views
 
 if TYPE_CHECKING:
     from widerank_core.events.join import Period
@@ -56,6 +53,8 @@ def _seconds(flag: str, text: str) -> float:
 
 
 def _moment(flag: str, text: str | None, default: float) -> float:
+    from widerank_core.features.kinds.time import epoch_seconds
+
     with suppress(BadValue):
         if not text or (seconds := epoch_seconds(text)) > 0:
             return seconds if text else default
@@ -119,7 +118,10 @@ def daily(
     """Warm-start on the rankings that the live version lacks, and promote the result if it passes."""
     from widerank.api import require_train_extra
     from widerank.daily import DailyJob
+    from widerank.days import DaysFolder
     from widerank_core.events.retention import SHORTEST_RETENTION_SECONDS
+    from widerank_core.spec.loading import load_spec
+    from widerank_core.spec.overrides import with_training_files
     from widerank_core.store.store import Store
 
     require_train_extra()
@@ -129,7 +131,7 @@ def daily(
     loaded = with_training_files(load_spec(spec, overrides or ()), data or ())
     period = _period(window, since, None, views)
     outcome, counts = DailyJob(
-        loaded, Store(store), log_dirs, days_dir, period, event, keep, not no_promote
+        loaded, Store(store), log_dirs, DaysFolder(days_dir), period, event, keep, not no_promote
     ).run()
     if outcome:
         show_outcome(as_json, outcome, **counts)

@@ -17,12 +17,10 @@ from widerank.cli.common import (
     show_outcome,
 )
 from widerank_core.errors import WiderankError
-from widerank_core.io.paths import find_files
-from widerank_core.spec.overrides import with_reading_overrides
-from widerank_core.spec.schema import Spec
 
 if TYPE_CHECKING:
     from widerank_core.inference.loaded_version import LoadedVersion
+    from widerank_core.spec.schema import Spec
 
 commands = typer.Typer()
 
@@ -141,8 +139,10 @@ def predict(
 
 def _opened(
     store: Path, version: int | None, overrides: list[str] | None, files: list[str]
-) -> tuple["LoadedVersion", Spec, list[Path]]:
+) -> tuple["LoadedVersion", "Spec", list[Path]]:
     from widerank_core.inference.scorer import Scorer
+    from widerank_core.io.paths import find_files
+    from widerank_core.spec.overrides import with_reading_overrides
 
     loaded = Scorer.load(store, version, with_catalog=False).loaded
     return loaded, with_reading_overrides(loaded.spec, overrides or ()), find_files(files)

@@ -28,7 +28,7 @@ def _flag(name: str) -> inspect.Parameter:
         f"--{name.replace('_', '-')}",
         envvar=f"WIDERANK_{name.upper()}",
         help=f"{field.description}{default}",
-        show_envvar=False,
+        metavar="VALUE",
     )
     kinds: dict[object, Any] = {bool: bool, tuple[str, ...]: list[str]}
     annotation = Annotated[kinds.get(field.annotation, str) | None, option]  # type: ignore[valid-type]

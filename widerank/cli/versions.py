@@ -30,7 +30,7 @@ def items(
 
 @commands.command()
 def versions(store: StoreOption = DEFAULT_STORE, as_json: JsonOption = False) -> None:
-    """List the store's versions, with their held-out figures."""
+    """List the store's versions, with their test metrics."""
     from widerank import releases
     from widerank_core.store.store import Store
 

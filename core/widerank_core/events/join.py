@@ -13,6 +13,7 @@ from typing import Any
 import msgspec
 
 from widerank_core.errors import BadValue, WiderankError, shown, suggestion
+from widerank_core.events import Views
 from widerank_core.events.log_folder import files_since, log_folders, records
 from widerank_core.events.records import (
     FEEDBACK,
@@ -21,7 +22,6 @@ from widerank_core.events.records import (
     Event,
     Impression,
     ServedModel,
-    Views,
     request_time,
 )
 from widerank_core.events.shown import Received, Shown, shown_items
@@ -39,7 +39,7 @@ COUNTED = (
     "unmatched_events",
     "torn_lines",
 )
-_ENOUGH_TO_LEARN_FROM = 100  # Positions that come with a click.
+_ENOUGH_TO_LEARN_FROM = 20  # Clicks.
 
 _JOIN = """
     WITH rankings AS (
@@ -51,8 +51,10 @@ _CLICKED_WITH_VIEWS = """
     SELECT avg(has_view::INT) FROM (
         SELECT bool_or(event = 'view') AS has_view FROM events SEMI JOIN lines USING (request_id)
         GROUP BY request_id HAVING bool_or(event = 'click'))"""
-_POSITIONS = """
-    SELECT count(position) FILTER (event = 'view'), count(position) FILTER (event != 'view') FROM events"""
+# Rankings in which only the clicked items have a position.
+_WITHOUT_VIEW_POSITIONS = """
+    position IS NOT NULL
+    AND request_id NOT IN (SELECT request_id FROM events WHERE event = 'view' AND position IS NOT NULL)"""
 
 
 @dataclass(frozen=True)
@@ -116,12 +118,14 @@ class Join:
         self.counts["unmatched_events"] += connection.execute(orphans).fetchall()[0][0]
         if self.period.views == "auto":
             self.needs_views = (connection.execute(_CLICKED_WITH_VIEWS).fetchall()[0][0] or 0) > 0.5
-        with_views, with_outcomes = connection.execute(_POSITIONS).fetchall()[0]
-        if not with_views and with_outcomes >= _ENOUGH_TO_LEARN_FROM:
-            connection.execute("UPDATE events SET position = NULL")
+        one_sided = connection.execute(
+            f"SELECT count(*) FROM events WHERE {_WITHOUT_VIEW_POSITIONS}"
+        ).fetchall()[0][0]
+        if one_sided >= _ENOUGH_TO_LEARN_FROM:
+            connection.execute(f"UPDATE events SET position = NULL WHERE {_WITHOUT_VIEW_POSITIONS}")
             say(
-                "Warning: only clicked items come with a position, which would give their label away, so the "
-                "response's order is used. If you reorder items, send a view with each one's position."
+                f"Warning: {one_sided:,} clicks have a position where no view has, which would give their "
+                "label away, so the response's order is used. If you reorder, send each view's position."
             )
 
     def _lines(self, note: Callable[[Impression], None]) -> Iterator[tuple[Any, ...]]:

@@ -5,6 +5,7 @@ feedback/*.jsonl      one Event per line
 models/*.json         the ServedModel that an impression names
 catalogs/*.parquet    the catalog that an impression names, as the store held it
 readers/*.json        for each store that `daily` trains, the time from which it still needs the rankings
+removed.json          how far `daily --keep-logs` has removed them
 """
 
 import math
@@ -25,7 +26,6 @@ IMPRESSIONS, FEEDBACK, MODELS, CATALOGS, READERS = "impressions", "feedback", "m
 PERIOD_KEY = b"widerank period"
 
 ItemId = str | int | float
-Views = Literal["auto", "required", "optional"]
 Arm = Literal["control", "treatment"]
 
 NO_FEATURES = msgspec.Raw(b"null")

@@ -14,6 +14,7 @@ from widerank_core.hashing import digest
 from widerank_core.records import Record, read_record, write_record
 
 SHORTEST_RETENTION_SECONDS = 3600  # A worker may append to a file for so long.
+_REMOVED = "removed.json"
 
 
 class Reader(Record):
@@ -22,6 +23,11 @@ class Reader(Record):
     format: int = 1
     store: Path
     needs_since: float
+
+
+class Removed(Record):
+    format: int = 1
+    until: float  # The time of the latest ranking that was removed.
 
 
 class _Timed(msgspec.Struct):
@@ -35,6 +41,10 @@ def register_reader(folder: Path, store: Path, needs_since: float) -> None:
         write_record(folder / READERS / f"{digest(bytes(reader.store))}.json", reader)
 
 
+def removed_until(folder: Path) -> float:
+    return read_record(folder / _REMOVED, Removed).until if (folder / _REMOVED).exists() else -1.0
+
+
 def remove_old_files(folder: Path, before: float, needs_since: float) -> int:
     """Those last written `before` that time. Returns their number."""
     readers = [read_record(path, Reader) for path in (folder / READERS).glob("*.json")]
@@ -42,8 +52,11 @@ def remove_old_files(folder: Path, before: float, needs_since: float) -> int:
     removed = 0
     for kind in (IMPRESSIONS, FEEDBACK):
         for path in _older((folder / kind).glob("*.jsonl"), before):
-            # An event is later than its ranking, so the same test suits both kinds.
-            if all(line.time < needs_since for _, line in records(path, _Timed, Counter())):
+            # An event is later than its ranking, so an event before that time is for a trained ranking.
+            last = max((line.time for _, line in records(path, _Timed, Counter())), default=0.0)
+            if last < needs_since:
+                if kind == IMPRESSIONS and last > removed_until(folder):
+                    write_record(folder / _REMOVED, Removed(until=last))
                 path.unlink(missing_ok=True)
                 removed += 1
     impressions = sorted(path for path in (folder / IMPRESSIONS).glob("*.jsonl") if path.stat().st_size)

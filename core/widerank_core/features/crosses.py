@@ -1,5 +1,4 @@
-"""Crosses, the paper's cross-product transformations: one hashed term
-for each combination of their features' values.
+"""Crosses, the paper's cross-product transformations: a hashed term for each combination of values.
 
 Every value has a 64-bit cross key, salted by its feature's name. A combination is the XOR of its keys, so
 the order of the features does not matter, and nothing depends on a vocabulary.

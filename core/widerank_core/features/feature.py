@@ -62,12 +62,12 @@ class Feature(Section):
 
     json_schema: ClassVar[dict[str, Any]]  # Of a value in a request, with `examples`.
     field_types: ClassVar[tuple[Any, ...]]  # The classes of its fields.
-    python_type: ClassVar[Any] = (
-        float  # Of `canonical`'s values: str, float, bool, datetime or a list of one.
-    )
+    # The type of `canonical`'s values: str, float, bool, datetime, or a list of one of them.
+    python_type: ClassVar[Any] = float
     parsing_keys: ClassVar[tuple[str, ...]] = ()  # Its keys that say how raw values are written.
     fixed_keys: ClassVar[tuple[str, ...]] = ()  # Its keys that a warm start cannot change.
     is_categorical: ClassVar[bool] = False  # It parses to hashes of text, so a value can be unknown.
+    has_decimal_mark: ClassVar[bool] = False  # A file's `data.decimal` applies to it.
     is_id: ClassVar[bool] = False  # One value can name a user or an item.
 
     @abstractmethod
@@ -100,14 +100,14 @@ class Feature(Section):
         """A label for each value, shared by similar ones, for the check for leaks."""
         return self.value_keys(column).values
 
-    def spell(self, column: Column, spellings: Spellings) -> Any:
+    def to_raw(self, column: Column, spellings: Spellings) -> Any:
         """A column's only row as a request would send it. None if that cannot be done."""
         return None if np.isnan(value := column.values[0]) else float(value)
 
     def typical(self, column: Column, spellings: Spellings, rank: int) -> Any:
         """A value for an example request: the median at rank 0, and other quantiles after it."""
         values, share = np.sort(column.values[~self.is_missing(column)]), (0.5 + 0.382 * rank) % 1
-        return self.spell(Column(values[[int(share * len(values))]]), spellings) if len(values) else None
+        return self.to_raw(Column(values[[int(share * len(values))]]), spellings) if len(values) else None
 
     def spellings(self, values: Sequence[Any]) -> Spellings:
         """The text behind the keys that these raw values parse to."""
@@ -127,12 +127,12 @@ class Feature(Section):
         return ()
 
     @property
-    def reading(self) -> str:
+    def parser_id(self) -> str:
         """Equal for features that parse a raw value alike. A catalog's files are named by this very text."""
         keys = {"separator": "|", "format": None} | {key: getattr(self, key) for key in self.parsing_keys}
         return " ".join(map(str, [self.type, *keys.values()]))
 
-    def written(self) -> dict[str, Any]:
+    def spec_keys(self) -> dict[str, Any]:
         """Its keys as a spec would state them."""
         return {"type": self.type} | self.model_dump(mode="json", exclude_defaults=True)
 

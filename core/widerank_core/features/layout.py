@@ -33,7 +33,10 @@ class DeepInput(NamedTuple):
 
 
 class Layout(Record):
-    """A field has the same indices in the embedding table and in the wide table, where the crosses follow."""
+    """A field has the same indices in both tables.
+
+    The wide table also holds the crosses, after the fields.
+    """
 
     fields: tuple[AnyField, ...]
     crosses: tuple[CrossField, ...] = ()

@@ -51,10 +51,10 @@ class RequestParser:
         self._spec = spec
         self._parsed_alike: dict[str, list[str]] = {}  # Context features that one call can parse together.
         for name, feature in spec.context.items():
-            self._parsed_alike.setdefault(feature.reading, []).append(name)
+            self._parsed_alike.setdefault(feature.parser_id, []).append(name)
 
     def parse(self, request: ScoreRequest, declared: Declared, now: float) -> tuple[Table, Candidates]:
-        """All but the inline features, which are only parsed for the candidates that are not cached."""
+        """Parse the context and the ids. `inline` parses features later, only for uncached candidates."""
         context = self._context(with_request_time(self._spec, request.context, now), declared)
         candidates = self._candidates(request.candidates)
         if self._spec.clock_feature in self._spec.item:  # Then no item stays the same for over a second.
@@ -99,16 +99,24 @@ class RequestParser:
         return Candidates(ids, keys, keys ^ contents ^ _NOTHING_SENT, _bids(bids), features)
 
     def inline(self, candidates: Candidates, chosen: Array, declared: Declared) -> dict[str, Supplied]:
-        """What the chosen candidates sent. Rows count within them."""
+        """Parse the inline features of the candidates at the `chosen` indices, numbering these from 0."""
         if not candidates.features:
             return {}
+
+        def is_declared(name: str, row: int) -> bool:
+            if name not in self._spec.item:
+                self._check_ignorable(
+                    name, "item", f"candidates[{chosen[row]}].features.{name[:100]}", declared
+                )
+            return True
+
         sent = {}
-        for name, (values, rows) in by_name(_decoded(candidates.features, chosen.tolist())).items():
+        for name, (values, rows) in by_name(
+            _decoded(candidates.features, chosen.tolist()), is_declared
+        ).items():
             senders = chosen if rows is None else chosen[rows]
             if name not in self._spec.item:
-                where = f"candidates[{senders[0]}].features.{name[:100]}"
-                self._check_ignorable(name, "item", where, declared)
-                check_nesting(where, values)
+                check_nesting(f"candidates[{senders[0]}].features.{name}", values)
                 continue
             try:
                 sent[name] = Supplied(self._spec.item[name].parse(values), rows)

@@ -87,5 +87,5 @@ class Catalog:
 
 
 def _file_names(spec: Spec, name: str) -> tuple[str, str]:
-    stem = digest(f"{spec.item_id}\n{name}\n{spec.item[name].reading}".encode())
+    stem = digest(f"{spec.item_id}\n{name}\n{spec.item[name].parser_id}".encode())
     return f"{stem}.values.npy", f"{stem}.offsets.npy"

@@ -41,18 +41,26 @@ def as_time(seconds: float) -> datetime:
     return datetime.fromtimestamp(seconds, UTC)
 
 
-def by_name(sent: Sequence[Mapping[str, Any] | None]) -> dict[str, tuple[list[Any], Array | None]]:
-    """From each candidate's values by name, to each name's values and the candidates that sent them."""
+def by_name(
+    sent: Sequence[Mapping[str, Any] | None], is_wanted: Callable[[str, int], bool]
+) -> dict[str, tuple[list[Any], Array | None]]:
+    """From each candidate's values by name, to each name's values and the candidates that sent them.
+
+    `is_wanted(name, candidate)` is asked before anything is collected, so countless names cost little.
+    """
     complete = list(filter(None, sent))
     if len(complete) == len(sent) and len(set(map(len, complete))) == 1:
+        names = [name for name in complete[0] if is_wanted(name, 0)]
         with suppress(KeyError):  # Usually every candidate sends the same features.
-            return {name: (list(map(itemgetter(name), complete)), None) for name in complete[0]}
+            if len(names) == len(complete[0]):
+                return {name: (list(map(itemgetter(name), complete)), None) for name in names}
     found: dict[str, tuple[list[Any], list[int]]] = {}
     for row, of_candidate in enumerate(sent):
         for name, value in (of_candidate or {}).items():
-            values, rows = found.get(name) or found.setdefault(name, ([], []))
-            values.append(value)
-            rows.append(row)
+            if name in found or is_wanted(name, row):
+                values, rows = found.get(name) or found.setdefault(name, ([], []))
+                values.append(value)
+                rows.append(row)
     return {name: (values, np.array(rows)) for name, (values, rows) in found.items()}
 
 

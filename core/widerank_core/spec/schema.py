@@ -1,7 +1,6 @@
 """The spec: what a log holds and which model to train on it. docs/spec.md describes every key."""
 
 import codecs
-from datetime import datetime
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
@@ -141,8 +140,7 @@ class Spec(Section):
 
         Where a request leaves it out, it is the request's time.
         """
-        feature = self.features.get(self.time.column) if self.time else None
-        return self.time.column if self.time and feature and feature.python_type is datetime else None
+        return self.time.feature_among(self.features) if self.time else None
 
     def side_of(self, feature: str) -> Side:
         return "context" if feature in self.context else "item"

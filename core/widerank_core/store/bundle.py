@@ -36,13 +36,20 @@ class Rates(Record):
     unknown: float
 
 
+class ClickRate(Record):
+    rate: float
+    rows: float  # Their effective number under the weights, which sets the noise in the rate.
+
+
 class DataSummary(Record):
     """What the gate and the next run need to know of the files that a version was trained on."""
 
     run: str | None = None  # Versions that were exported from one training run share it.
-    click_rate: float
-    clicks: float  # Their effective number, which sets the noise in that rate.
+    click_rate: ClickRate
+    # By the end of each day, in UTC, that holds a fair share of the rows.
+    click_rates_by_day: dict[int, ClickRate] = {}
     leaks: tuple[str, ...] = ()  # The features that alone give the label away.
+    training_digest: str | None = None
     validation_digest: str | None = None  # Of the files that `data.validation` names.
     tested_on_validation_files: bool = False
     # False for validation files with so many identical rows that content does not tell rows apart.

@@ -39,7 +39,7 @@ def migrate_manifest(content: dict[str, Any]) -> None:
         stored = content.pop("settings").items()
         content["hyperparameters"] = {_RENAMED_HYPERPARAMETERS.get(key, key): value for key, value in stored}
         rate, rows = content["metrics"]["click_rate"], content["metrics"]["rows"]
-        content["data"] = {"click_rate": rate, "clicks": rate * rows}
+        content["data"] = {"click_rate": {"rate": rate, "rows": rows}}
 
 
 def positions_from_one(by_slot: Array) -> Array:

@@ -38,7 +38,7 @@ class StoreState(Record):
     declared_context: tuple[str, ...] = ()
     declared_item: tuple[str, ...] = ()
     declared_events: tuple[str, ...] = ()
-    # By version: how far it had trained, for the one that was live when release 0.1's cursor file was read.
+    # By version: how far it had trained, for those that release 0.1 recorded only in its cursor file.
     trained_until: dict[int, float] = {}
 
     @property
@@ -81,7 +81,11 @@ class Store:
 
     def bundle(self, version: int) -> Bundle:
         self.require(version)
-        return Bundle.open(self.root / str(version))
+        bundle = Bundle.open(self.root / str(version))
+        if bundle.manifest.data.trained_until is None and (until := self.state().trained_until.get(version)):
+            data = bundle.manifest.data.model_copy(update={"trained_until": until})
+            return Bundle(bundle.folder, bundle.manifest.model_copy(update={"data": data}))
+        return bundle
 
     def catalog(self, state: StoreState) -> Catalog | None:
         return Catalog(self.catalogs / state.catalog) if state.catalog else None

@@ -7,10 +7,12 @@ at loopback (DNS rebinding). So the request's Origin and Host are checked.
 
 import hmac
 import ipaddress
+from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
 from urllib.parse import urlsplit
 
+from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from widerank_core.errors import shown
@@ -35,11 +37,19 @@ def is_authorised(scope: Scope, key: bytes | None) -> bool:
 class AccessControl:
     def __init__(self, app: ASGIApp, settings: ServerSettings, metrics: Metrics) -> None:
         self._app, self._key, self._metrics = app, settings.key, metrics
-        self._allowed = set(map(_authority, settings.allowed_host))
+        # A bare name admits all its ports.
+        self._allowed = {
+            _authority(text) if ":" in text.rpartition("]")[2] else _authority(text)[0]
+            for text in settings.allowed_host
+        }
+        self._next = _Cors(self._admit, self._is_allowed) if self._allowed else self._admit
         self._is_on_loopback = _is_loopback(settings.host)
         self._browser_refusal = lru_cache(256)(self._check_browser)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._next(scope, receive, send)
+
+    async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         # The router would redirect /score/ to an http:// address, which is wrong behind TLS or a path prefix.
@@ -71,7 +81,20 @@ class AccessControl:
         return None
 
     def _is_allowed(self, authority: tuple[str, int | None]) -> bool:
-        return bool(authority[0]) and (authority in self._allowed or (authority[0], None) in self._allowed)
+        return bool(authority[0]) and (authority in self._allowed or authority[0] in self._allowed)
+
+
+class _Cors(CORSMiddleware):
+    """Lets the pages of an allowed frontend read the responses."""
+
+    def __init__(self, app: ASGIApp, is_allowed: Callable[[tuple[str, int | None]], bool]) -> None:
+        super().__init__(
+            app, allow_methods=["GET", "POST"], allow_headers=["*"], expose_headers=["X-Request-Id"]
+        )
+        self._is_allowed = is_allowed
+
+    def is_allowed_origin(self, origin: str) -> bool:
+        return self._is_allowed(_authority(origin))
 
 
 def _authority(text: str) -> tuple[str, int | None]:

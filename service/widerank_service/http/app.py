@@ -80,7 +80,9 @@ def _add_pages(app: FastAPI, worker: Worker) -> None:
     async def readyz() -> Response:
         redis, version = worker.watcher.redis, deployed(worker).live.version
         state = Readiness(status="ready", model_version=version, redis=None)
-        return json_response(state | {"redis": "down" if redis.problem else "up"} if redis else state)
+        if redis:
+            state["redis"] = "down" if redis.problem else "up"
+        return json_response(state | {"reason": redis.problem} if redis and redis.problem else state)
 
     @app.get("/model")
     async def model() -> Response:
@@ -127,7 +129,8 @@ def _model_info(deployment: Deployment) -> ModelInfo:
         precision=spec.export.precision,
         item_id=spec.item_id,
         features={
-            side: {name: feature.written() for name, feature in getattr(spec, side).items()} for side in SIDES
+            side: {name: feature.spec_keys() for name, feature in getattr(spec, side).items()}
+            for side in SIDES
         },
         crosses=[list(cross.features) for cross in manifest.layout.crosses],
         metrics=manifest.metrics,

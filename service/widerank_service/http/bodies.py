@@ -14,6 +14,8 @@ from widerank_service.http.errors import Refusal, overloaded
 
 _HELD_BYTES = 8 * MAX_BODY_BYTES
 _UPLOAD_SECONDS = 30
+# Another Content-Encoding is ignored: some clients name their charset there.
+_COMPRESSIONS = frozenset({b"gzip", b"x-gzip", b"deflate", b"br", b"zstd", b"compress"})
 
 
 @dataclass(eq=False, slots=True)
@@ -32,7 +34,7 @@ class Bodies:
     async def read(self, request: Request) -> bytes:
         """Bytes are counted as they arrive, so a chunked body has the same limit."""
         headers, upload = dict(request.scope["headers"]), _Upload(asyncio.timeout(_UPLOAD_SECONDS), [])
-        if int(headers.get(b"content-length", 0)) > MAX_BODY_BYTES:
+        if float(headers.get(b"content-length", 0)) > MAX_BODY_BYTES:
             raise _too_large()
         try:
             async with upload.timeout:
@@ -44,8 +46,8 @@ class Bodies:
         finally:
             self._uploads.pop(upload, None)
             self.held_bytes -= upload.size
-        body, encoding = b"".join(upload.chunks), headers.get(b"content-encoding", b"identity").lower()
-        return body if encoding == b"identity" else _decompressed(body, encoding)
+        body, encoding = b"".join(upload.chunks), headers.get(b"content-encoding", b"").lower()
+        return _decompressed(body, encoding) if encoding in _COMPRESSIONS else body
 
     def _add(self, upload: _Upload, message: Message) -> bool:
         """Returns whether more is to come."""

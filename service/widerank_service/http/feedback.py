@@ -4,12 +4,14 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from typing import Annotated, TypedDict
 
 import msgspec
 from starlette.requests import Request
 from starlette.responses import Response
 
+from widerank_core.budget import check_parsing_budget, within_parsing_budget
 from widerank_core.errors import BadRequest, BadValue, shown, suggestion
 from widerank_core.events.records import LOG_FORMAT, Event, ItemId, new_request_id
 from widerank_core.features.kinds.category import category
@@ -67,10 +69,9 @@ class FeedbackRoute:
             raise Refusal(503, "overloaded", "the log folder's disk is not keeping up; try again shortly")
         self._waiting += 1
         self._bodies.held_bytes += len(body)
+        store = partial(_store, log, body, (VIEW, CLICK, *self._worker.watcher.declared_events))
         try:
-            return await asyncio.to_thread(
-                _store, log, body, (VIEW, CLICK, *self._worker.watcher.declared_events)
-            )
+            return await asyncio.to_thread(within_parsing_budget, store)
         finally:
             self._waiting -= 1
             self._bodies.held_bytes -= len(body)
@@ -87,6 +88,7 @@ def _store(log: EventLog, body: bytes, known: Sequence[str]) -> list[Event]:
             hint = suggestion(entry.event, known) or " List it under `events` in the spec."
             raise BadRequest(f"{where}event", f"{shown(entry.event)} is none of {', '.join(known)}.{hint}")
         try:
+            check_parsing_budget()
             item = category(entry.id)
         except BadValue as error:
             raise BadRequest(f"{where}id", str(error)) from None

@@ -1,7 +1,7 @@
 """The OpenAPI document, made from the types that really decode requests, and the live model's features."""
 
 from importlib.metadata import version
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 import msgspec
 
@@ -30,6 +30,7 @@ class Readiness(TypedDict):
     status: Literal["ready"]
     model_version: int
     redis: Literal["up", "down"] | None
+    reason: NotRequired[str]
 
 
 class ModelInfo(TypedDict):

@@ -49,7 +49,9 @@ class BoundedProtocol(HttpToolsProtocol):
             self._refuse(400, "invalid_http", "this is not a valid HTTP/1.1 request")
         if self._header_bytes > MAX_HEADER_BYTES:
             self._refuse_headers()
-        elif not self._timer and (self.cycle is None or self.cycle.response_complete):
+        elif not (self._timer or self.timeout_keep_alive_task) and (
+            not self.cycle or self.cycle.response_complete
+        ):
             self._timer = self.loop.call_later(HEADER_SECONDS, self.transport.abort)
 
     def _feed(self, data: bytes) -> bytes:
@@ -93,6 +95,15 @@ class BoundedProtocol(HttpToolsProtocol):
     def on_message_complete(self) -> None:
         if not self.parser.should_upgrade():
             super().on_message_complete()
+            if self.cycle.response_complete:  # It was refused before its body had come, and is now idle.
+                self._cancel_timer()
+                self.timeout_keep_alive_task = self.loop.call_later(
+                    self.timeout_keep_alive, self.transport.abort
+                )
+
+    def on_message_begin(self) -> None:
+        self._unset_keepalive_if_required()
+        super().on_message_begin()
 
     def timeout_keep_alive_handler(self) -> None:
         self.transport.abort()  # Closing would wait for ever on a client that does not read its response.

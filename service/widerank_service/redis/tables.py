@@ -11,7 +11,6 @@ import logging
 import re
 import threading
 import time
-import uuid
 import weakref
 from bisect import bisect_left
 from collections.abc import Collection, Sequence
@@ -57,9 +56,8 @@ def connect(url: str, timeout: float) -> redis.Redis:
         options |= {"retry_on_timeout": False, "health_check_interval": 0, "decode_responses": False}
         options |= {"max_connections": 8, "protocol": 2}
         pool = redis.ConnectionPool(**options)
-        pool.connection_class(
-            **pool.connection_kwargs
-        )  # Unknown options fail here, not at the first request.
+        # Unknown options fail here, not at the first request.
+        pool.connection_class(**pool.connection_kwargs)
     except (ValueError, TypeError, redis.RedisError):
         # The cause could quote the URL's password.
         raise WiderankError("--redis-url must look like redis://[[user]:password@]host[:port][/db]") from None
@@ -142,12 +140,13 @@ class RedisTables:
 
     def _try_every_command(self) -> None:
         """A replica, or a user who lacks a right, must fail now and not at the next promotion."""
-        key = f"{PREFIX}probe:{uuid.uuid4().hex}"
+        table, group, text = (f"{PREFIX}probe:{kind}" for kind in ("hash", "set", "string"))
         pipeline: Any = self._client.pipeline(transaction=False)
-        pipeline.ping().hlen(key).hmget(key, ["0"]).mget([key]).pexpire(key, 1).srem(key, "0").unlink(key)
-        pipeline.hset(key, "0", "0").unlink(key).sadd(key, "0").set(
-            key, "0", px=1
-        )  # A full Redis refuses these.
+        pipeline.ping().hlen(table).hmget(table, ["0"]).mget([text]).pexpire(text, 1).srem(group, "0").unlink(
+            text
+        )
+        # A full Redis refuses only these three writes, so they come last.
+        pipeline.hset(table, "0", "0").sadd(group, "0").set(text, "0").unlink(table, group, text)
         with suppress(redis.OutOfMemoryError):
             pipeline.execute()
 
@@ -221,11 +220,19 @@ def _described(error: Exception) -> str:
         redis.ReadOnlyError: "it is a read-only replica; name the primary",
         redis.exceptions.NoPermissionError: f"its user may not use the keys {PREFIX}*",
         redis.TimeoutError: "it does not answer in time",
+        redis.BusyLoadingError: "it is still loading its data",
+        redis.ConnectionError: "it cannot be reached",
     }
     if denied := re.search(r"permissions to run the '([a-z|]+)' command", str(error)):
         return f"its user may not run {denied[1].upper()}"
-    if "CERTIFICATE_VERIFY_FAILED" in str(error):
-        return "its TLS certificate is not trusted; add ?ssl_ca_certs=FILE to the URL"
+    phrases = {
+        "CERTIFICATE_VERIFY_FAILED": "its TLS certificate is not trusted; add ?ssl_ca_certs=FILE to the URL",
+        "DB index is out of range": "it has no database of the number in the URL",
+        "NOREPLICAS": "it takes no writes, as it has too few replicas",
+        "MISCONF": "it takes no writes, as it cannot save to its disk",
+    }
+    if known := next((text for phrase, text in phrases.items() if phrase in str(error)), None):
+        return known
     return next((text for kind, text in kinds.items() if isinstance(error, kind)), type(error).__name__)
 
 

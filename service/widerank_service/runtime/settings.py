@@ -48,6 +48,8 @@ class ServerSettings(BaseModel):
     @field_validator("allowed_host")
     @classmethod
     def _split_at_commas(cls, texts: tuple[str, ...]) -> tuple[str, ...]:
+        if any("*" in text for text in texts):
+            raise PydanticCustomError("wildcard", "takes whole names, and no wildcard")
         return tuple(",".join(texts).replace(",", " ").split())
 
     @property

@@ -35,8 +35,8 @@ def test_the_position_is_where_the_item_was_displayed(shared_store, tmp_path, ev
 
 
 def test_positions_that_only_clicks_have_give_no_label_away(shared_store, tmp_path):
-    _, rows = joined(shared_store, tmp_path, [[(0, "click", {"position": 2})], []] * 100)
-    assert rows["position"].to_pylist() == [1, 2, 3] * 200
+    _, rows = joined(shared_store, tmp_path, [views(2)] + [[(0, "click", {"position": 2})], []] * 20)
+    assert rows["position"].to_pylist() == [2] + [1, 2, 3] * 40
 
 
 @pytest.mark.parametrize(

@@ -64,3 +64,23 @@ def test_allowed_hosts_and_a_key_admit_others(shared_store):
         assert "--allowed-host" in refusal.json()["error"]["message"]
     with Service(shared_store, key="sesame") as service:
         assert service.client.get("/model", headers=foreign).status_code == 200
+
+
+def test_an_allowed_frontend_s_pages_get_cors_headers(shared_store):
+    assert "wildcard" in cli("serve", "--allowed-host", "*.example", status=2).err
+    with Service(shared_store, "--allowed-host", "shop.example:443") as service:
+        for origin, is_allowed in (("https://shop.example", True), ("http://shop.example:9999", False)):
+            asked = {
+                "Origin": origin,
+                "Access-Control-Request-Method": "POST",
+                "Access-Control-Request-Headers": "content-type",
+            }
+            for response in (
+                service.client.options("/score", headers=asked),
+                service.client.post("/score", json=shop_request(), headers={"Origin": origin}),
+            ):
+                assert (
+                    response.is_success
+                    == (response.headers.get("Access-Control-Allow-Origin") == origin)
+                    == is_allowed
+                )

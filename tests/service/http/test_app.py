@@ -146,6 +146,7 @@ def test_a_gzip_body_is_read_within_the_same_limit(service):
 
     packed = gzip.compress(one())
     assert [status(packed), status(packed[:-5]), status(one()), status(packed, "br")] == [200, 400, 400, 415]
+    assert status(one(), "UTF-8") == 200
     assert status(gzip.compress(one() + b" " * limits.MAX_BODY_BYTES)) == 413
 
 

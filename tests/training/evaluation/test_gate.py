@@ -77,10 +77,19 @@ def test_a_grown_log_passes(tmp_path, time):
     assert outcome.gate["rows"] == outcome.metrics["rows"]
 
 
-def test_validation_rows_that_repeat_are_all_used_with_a_warning(store, tmp_path, capsys):
-    validation = save(tmp_path / "twice.parquet", pa.concat_tables([SHOP.log(1000, day=2)] * 2))
-    outcome = train(store, shop_spec(data={"validation": str(validation)}), SHOP.log(2000, day=1))
-    assert outcome.gate["rows"] == pytest.approx(1000, abs=2)
+def test_validation_rows_that_recur_by_chance_are_all_used_with_a_warning(tmp_path, capsys):
+    def log(rows, seed):
+        random = np.random.default_rng(seed)
+        x = random.integers(1000, size=rows)
+        return {"x": x, "y": random.random(rows) < np.where(x % 2, 0.5, 0.1)}
+
+    spec = quick(
+        {"label": "y", "item": {"x": "category"}},
+        data={"validation": str(save(tmp_path / "v.parquet", log(3000, 1)))},
+    )
+    for _ in range(2):
+        outcome = train(tmp_path / "m", spec, log(8000, 0))
+    assert (outcome.promoted, outcome.gate["rows"]) == (True, outcome.metrics["rows"])
     assert "validation rows are identical" in capsys.readouterr().err
 
 
@@ -91,16 +100,25 @@ def test_a_first_version_without_signal_goes_live_with_a_warning(tmp_path, capsy
     assert "found no signal" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("copies", [2, 40])
-def test_repeated_noise_shows_no_signal(tmp_path, copies):
+@pytest.mark.parametrize("case", ["twice", "40 times", "among frequent rows", "across validation files"])
+def test_repeated_noise_replaces_no_sound_model(tmp_path, case):
     random, spec = np.random.default_rng(0), quick({"label": "y", "item": {"a": "category", "b": "category"}})
     sound = {name: random.integers(300, size=20_000) for name in "ab"}
     train(tmp_path / "m", spec, sound | {"y": random.random(20_000) < np.where(sound["a"] % 2, 0.7, 0.3)})
     noise = {name: random.integers(2000, size=3000) for name in "ab"} | {"y": random.integers(2, size=3000)}
-    outcome = train(
-        tmp_path / "m", spec | {"crosses": [["a", "b"]]}, pa.concat_tables([pa.table(noise)] * copies)
-    )
-    assert outcome.metrics["auc"] < 0.6
+    log = pa.concat_tables([pa.table(noise)] * (40 if case in ("40 times", "among frequent rows") else 2))
+    if case == "among frequent rows":
+        log = replaced(
+            log, y=np.where(log["a"].to_numpy() < 400, random.integers(2, size=len(log)), log["y"])
+        )
+    if case == "across validation files":
+        is_apart = random.random(len(log)) < 0.3
+        spec["data"], log = (
+            {"validation": str(save(tmp_path / "v.parquet", log.filter(is_apart)))},
+            log.filter(~is_apart),
+        )
+    outcome = train(tmp_path / "m", spec | {"crosses": [["a", "b"]]}, log)
+    assert outcome.metrics["auc"] < 0.6 or case == "across validation files"
     assert any("base rate" in reason for reason in outcome.refusals)
 
 
@@ -163,16 +181,25 @@ def test_the_test_rows_choose_nothing(tmp_path):
     assert first.metrics["auc"] > 0.6 > second.metrics["auc"]
 
 
-@pytest.mark.parametrize("warm_start", [True, False])
-def test_old_validation_files_do_not_judge_new_days(tmp_path, warm_start):
-    spec = shop_spec(data={"validation": str(save(tmp_path / "old.parquet", SHOP.log(6000, sample=1)))})
-    assert train(tmp_path / "m", spec, SHOP.log(20_000)).metrics["rows"] == 3000
+@pytest.mark.parametrize(
+    ("warm_start", "time"), [(True, "timestamp"), (False, "timestamp"), (True, None), (False, None)]
+)
+def test_old_validation_files_do_not_judge_new_days(tmp_path, warm_start, time):
+    spec = shop_spec(
+        time=time, data={"validation": str(save(tmp_path / "old.parquet", SHOP.log(6000, sample=1)))}
+    )
+    assert train(tmp_path / "m", spec, SHOP.log(20_000)).metrics["rows"] > 2800
     for day in (25, 50):  # Tastes have turned.
         outcome = train(tmp_path / "m", spec, SHOP.log(20_000, day), warm_start=warm_start)
-        assert (outcome.promoted, outcome.gate["rows"]) == (True, 2000)
+        assert (outcome.promoted, outcome.metrics["rows"] < 2300) == (True, True)
 
 
 def test_validation_files_still_judge_two_models_of_one_log(tmp_path):
     spec = shop_spec(data={"validation": str(save(tmp_path / "kept.parquet", SHOP.log(6000, sample=1)))})
     train(tmp_path / "m", spec | {"model": {"kind": "wide"}}, SHOP.log(10_000))
     assert train(tmp_path / "m", spec, SHOP.log(10_000)).gate["rows"] == 3000
+
+
+def test_old_validation_files_that_are_added_later_judge_nothing(store, tmp_path):
+    spec = shop_spec(data={"validation": str(save(tmp_path / "old.parquet", SHOP.log(6000, sample=1)))})
+    assert train(store, spec, SHOP.log(20_000, day=25), warm_start=True).promoted

@@ -112,7 +112,7 @@ def test_whatever_was_served_can_be_trained_on(tmp_path, group, groups):
 
 
 def test_a_broken_weight_counts_as_one():
-    assert as_weights([2, "0.5", None, -1, "1.2 kg"]).to_pylist() == [2, 0.5, 1, 1, 1]
+    assert as_weights([2, "0.5", None, -1, "1.2 kg", 1e9, 1e39]).to_pylist() == [2, 0.5, 1, 1, 1, 1, 1]
 
 
 @pytest.mark.parametrize(

@@ -60,7 +60,7 @@ def check_feature(
     present = np.flatnonzero(~missing)
 
     def example(among: Array) -> str:
-        values = (feature.spell(column.slice(row, row + 1), known) for row in among[:200].tolist())
+        values = (feature.to_raw(column.slice(row, row + 1), known) for row in among[:200].tolist())
         value = next((value for value in values if value is not None), None)
         return "a missing value" if value is None else shown(value[0] if isinstance(value, list) else value)
 
@@ -74,7 +74,7 @@ def check_feature(
                 f"(such as {example(np.flatnonzero(right & (labels == 1)))}, which is positive)",
             )
         unusual = _differs_from_the_usual(feature.value_keys(column))
-        if _is_surely_no_chance(labels[unusual], labels.mean()):
+        if _all_positive_beyond_chance(labels[unusual], labels.mean()):
             return Finding(
                 "leak",
                 f"looks like a leak: all {unusual.sum():,} of {rows:,} rows in which it does not have its "
@@ -103,7 +103,7 @@ def _differs_from_the_usual(keys: Column) -> Array:
     return differs
 
 
-def _is_surely_no_chance(labels: Array, click_rate: float) -> bool:
+def _all_positive_beyond_chance(labels: Array, click_rate: float) -> bool:
     """Whether these rows are all positive, as those with a purchase are: it is only known after the click."""
     return bool(len(labels) >= 20 and labels.all() and click_rate ** len(labels) < 1e-9)
 

@@ -1,12 +1,17 @@
 """A run's rows on disk, as training, validation and test rows."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
 
 from widerank_core.column import Table, keep_rows, row_count
 from widerank_core.errors import WiderankError
-from widerank_core.io.paths import find_files
+from widerank_core.events.records import PERIOD_KEY
+from widerank_core.features.kinds.time import Time
+from widerank_core.io.paths import find_files, format_of
 from widerank_core.io.rows import Source, labelled_sources, open_logs, read_labelled
 from widerank_core.io.table_files import read_tables
 from widerank_core.progress import progress_bar, say
@@ -14,6 +19,8 @@ from widerank_core.spec.schema import Spec
 from widerank_training.dataset.spellings import SpellingsByFeature, note_spellings
 from widerank_training.dataset.spill import Spill
 from widerank_training.dataset.split import Split
+
+SERVED_AT = "#served at"  # In place of a `time`, for the gate's check of each day.
 
 
 def log_files(spec: Spec) -> tuple[list[Path], list[Path]]:
@@ -68,12 +75,16 @@ class Log:
         """`is_stale(training rows, validation rows)` says whether to set the validation files aside."""
         training, validation = log_files(spec)
         sources = labelled_sources(spec)
+        if not spec.time and all(map(logged_period, training)):
+            sources[SERVED_AT] = Source("served_at", Time().parse_cells, required=False)
         spellings: SpellingsByFeature = {}
         apart = spill_files(folder / "validation", validation, spec, sources) if validation else None
         rows = spill_files(folder / "training", training, spec, sources, spellings)
         if apart and is_stale(rows, apart):
-            say("data.validation judged the live version already, so new rows are held out in its place")
+            say("data.validation is older than these rows, so some of them are held out in its place")
             apart = None
+        if apart:  # What is frequent in training is no duplicate among the validation rows either.
+            apart = replace(apart, frequent=np.union1d(apart.frequent, rows.frequent))
         (folder / "carried").touch()
         return cls(rows, apart, Split() if apart else Split.of_log(rows), spellings, folder / "carried")
 
@@ -85,3 +96,12 @@ class Log:
     def held_out(self) -> Iterator[Table]:
         """Those of the training files. With validation files, none."""
         return (keep_rows(table, ~self.split.is_in("training", table)) for table in self.rows.tables())
+
+
+def logged_period(path: Path) -> tuple[float, float] | None:
+    """Of a file that `dataset` wrote."""
+    metadata = (pq.read_schema(path).metadata or {}) if format_of(path) == "parquet" else {}
+    if PERIOD_KEY not in metadata:
+        return None
+    since, until = map(float, metadata[PERIOD_KEY].split())
+    return since, until

@@ -22,7 +22,7 @@ from widerank_training.dataset.state import TrainingState
 @dataclass(frozen=True)
 class PreviousVersion:
     bundle: Bundle
-    spec: Spec  # The new one.
+    spec: Spec  # The spec of the new run, not this version's.
 
     def __post_init__(self) -> None:
         for key, before, now in self._fixed_choices():
@@ -82,14 +82,14 @@ class PreviousVersion:
         """The sorted content hashes of the held-out rows that today's files hold again."""
         held = map(self._shared_content, self.state.held_out(self.bundle.manifest.spec))
         known = np.unique(np.concatenate([np.empty(0, np.uint64), *held]))
-        again = np.zeros(len(known) + 1, bool)  # The last takes what is not found.
+        again = np.zeros(len(known) + 1, bool)  # `find` gives -1 for a miss, which is the spare last slot.
         for spill in filter(None, (log.rows, log.validation_files)):
             for table in spill.tables():
                 again[find(known, self._shared_content(table))] = True
         return np.array(known[again[:-1]])
 
     def _shared_content(self, table: Table) -> Array:
-        """By what both specs read."""
+        """Hashes of the features and time that both specs have, so rows compare across a change of spec."""
         before = self.bundle.manifest.spec
         features = {name: feature for name, feature in self.spec.features.items() if name in before.features}
         names = [*features, LABEL, *([TIME] if before.time and self.spec.time else [])]

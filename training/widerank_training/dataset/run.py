@@ -1,9 +1,10 @@
 """What every step of one training run needs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from widerank_core.spec.schema import Spec
-from widerank_core.store.bundle import Bundle
+from widerank_core.store.bundle import Manifest
 from widerank_training.dataset.plan import PreparedData
 from widerank_training.dataset.previous import PreviousVersion
 
@@ -13,4 +14,4 @@ class Run:
     spec: Spec
     prepared: PreparedData
     previous: PreviousVersion | None  # For a warm start.
-    live: Bundle | None = None
+    earlier_versions: Sequence[Manifest] = ()  # The store's live version and its latest ones.

@@ -8,7 +8,7 @@ import numpy as np
 from widerank_core.column import Array, Table, row_count
 from widerank_core.features.vocabulary import find
 from widerank_core.io.rows import TIME
-from widerank_training.dataset.spill import FINGERPRINT, IDENTITY, is_common
+from widerank_training.dataset.spill import FINGERPRINT, IDENTITY, is_frequent
 
 _MOST_HASHES = 1_000_000
 _HIGHEST = np.uint64(2**64 - 1)
@@ -46,9 +46,9 @@ class SeenRows:
     def is_unseen(self, table: Table) -> Array:
         """Rows out of the sample's reach count as unseen if nearly all of those within its reach are.
 
-        So a long history does not shrink the evidence. A common situation is never taken for a copy.
+        So a long history does not shrink the evidence. Rows that recur often always count as unseen.
         """
-        in_doubt = ~is_common(table)
+        in_doubt = ~is_frequent(table)
         if TIME in table and np.isfinite(self.latest_time):
             in_doubt &= ~(table[TIME].values > self.latest_time)
         unseen = np.ones(row_count(table), bool)

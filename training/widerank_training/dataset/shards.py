@@ -61,7 +61,7 @@ def write_shards(folder: Path, pieces: Iterable[Examples], count: int, seed: int
             if rows or not sizes.any():
                 parts.append(slice_rows(dealt, stop - rows, stop))
         sizes += counts
-        buffered += value_count(table) + 1000 * min(count, row_count(table))  # A slice has its own cost.
+        buffered += value_count(table) + 1000 * min(count, row_count(table))  # Per-slice overhead.
         if buffered > _BUFFER_VALUES:
             flush()
             buffered = 0

@@ -7,8 +7,8 @@ Copies are rows with equal features and time, whatever their label. Each row get
     SPLIT_KEY     decides its side of the split
 
 The split key is the identity, so copies stay together: a model must not be tested on a row that it has
-memorised. But a row that recurs often is a common situation and not a duplicate, and all sides need their
-share of it. Its split key is its fingerprint.
+memorised. But a row with many copies, such as one of a few device and country pairs, is a frequent event and
+not a duplicate, and every side needs its share of it. Its split key is its fingerprint.
 """
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -30,8 +30,8 @@ IDENTITY, FINGERPRINT, SPLIT_KEY, ROW = "#identity", "#fingerprint", "#split key
 _CONTENT = "#content"
 _SAMPLE_VALUES = 16_000_000
 _MOST_COPIES = 16
-_FEWEST_IDENTITIES = 100  # A log with fewer has nothing but common situations.
-_FEWEST_DUPLICATED_CLICKS = 20
+_FEWEST_IDENTITIES = 100  # A log with fewer distinct rows is split row by row.
+_FEWEST_DUPLICATED_CLICKS = 10
 
 
 def content_hashes(table: Table, features: Mapping[str, Feature]) -> Array:
@@ -52,19 +52,21 @@ def with_identities(table: Table, features: Mapping[str, Feature]) -> Table:
     return table | {IDENTITY: identities, SPLIT_KEY: identities}
 
 
-def is_common(table: Table) -> Array:
+def is_frequent(table: Table) -> Array:
     """For each row, whether it is split apart from its copies."""
-    common: Array = table[SPLIT_KEY].values != table[IDENTITY].values
-    return common
+    frequent: Array = table[SPLIT_KEY].values != table[IDENTITY].values
+    return frequent
 
 
-def are_duplicates(negatives: Array, positives: Array) -> bool:
-    """From the labels in each set of copies.
+def has_duplicates(table: Table) -> bool:
+    """Whether copies mostly share their label.
 
-    Real impressions get both; rows that a join multiplied do not.
+    Real impressions do not, but rows that a join multiplied do.
     """
-    pure = negatives[(positives > 0) & (negatives + positives > 1)] == 0
-    return bool(pure.sum() >= _FEWEST_DUPLICATED_CLICKS and pure.mean() > 0.9)
+    copies = np.unique(table[SPLIT_KEY].values, return_inverse=True)[1]
+    sizes, clicks = np.bincount(copies), np.bincount(copies, table[LABEL].values)
+    all_clicks = (clicks == sizes)[(clicks > 0) & (sizes > 1)]
+    return bool(all_clicks.sum() >= _FEWEST_DUPLICATED_CLICKS and all_clicks.mean() > 0.6)
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,7 @@ class Spill:
     values: int
     positives: int
     repeats: int  # Rows that are identical to an earlier one.
-    common: Array  # The sorted content hashes of the rows that recur often.
+    frequent: Array  # The sorted content hashes of the rows that recur often.
 
     @classmethod
     def write(cls, folder: Path, tables: Iterable[Table], features: Mapping[str, Feature]) -> "Spill":
@@ -96,7 +98,7 @@ class Spill:
             copies = _Copies(folder / "counts", rows)
             for batch in filter(len, stream(connection, "FROM hashes ORDER BY content, label, place")):
                 copies.add(*(column.to_numpy(zero_copy_only=False) for column in batch.columns))
-        return cls(folder, rows, values, positives, copies.repeats, copies.common())
+        return cls(folder, rows, values, positives, copies.repeats, copies.frequent())
 
     def tables(self, names: Collection[str] | None = None) -> Iterator[Table]:
         start, wanted = 0, None if names is None else {*names, LABEL, _CONTENT}
@@ -107,7 +109,9 @@ class Spill:
                 earlier = np.frombuffer(counts.read(4 * len(content)), np.uint32)
                 identities, fingerprints = scramble(content), scramble(content + labels + earlier * GOLDEN)
                 table[IDENTITY], table[FINGERPRINT] = Column(identities), Column(fingerprints)
-                table[SPLIT_KEY] = Column(np.where(find(self.common, content) < 0, identities, fingerprints))
+                table[SPLIT_KEY] = Column(
+                    np.where(find(self.frequent, content) < 0, identities, fingerprints)
+                )
                 table[ROW] = Column(np.arange(start, start + len(content)))
                 start += len(content)
                 yield table
@@ -153,12 +157,16 @@ class _Copies:
             closed[:, (closed[1:].sum(axis=0) > _MOST_COPIES) | (self._identities < _FEWEST_IDENTITIES)]
         )
 
-    def common(self) -> Array:
+    def frequent(self) -> Array:
         content, negatives, positives = np.hstack([*self._kept, self._open])
         if self._identities < _FEWEST_IDENTITIES:
             return np.array(content)
         often = negatives + positives > _MOST_COPIES
-        return np.array(content[often & (not are_duplicates(negatives[often], positives[often]))])
+        # Many rows with so many copies that are all clicks come from a faulty join. Then only those
+        # with both labels are frequent events.
+        if (often & (negatives == 0)).sum() >= _FEWEST_DUPLICATED_CLICKS:
+            often &= (negatives > 0) & (positives > 0)
+        return np.array(content[often])
 
 
 def sampled(table: Table, share: float) -> Table:

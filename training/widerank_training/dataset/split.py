@@ -15,7 +15,7 @@ from widerank_core.hashing import uniform
 from widerank_core.io.rows import LABEL, SAMPLING_WEIGHT, TIME
 from widerank_training.dataset.spill import FINGERPRINT, SPLIT_KEY, Spill, concat_shuffled, sampled
 
-# Each of the two is a twentieth of the log, or up to a tenth where it takes that to hold so many clicks.
+# Validation and test rows are 5% of the log each, and up to 10% each if 5% would hold under 500 clicks.
 _SHARES, _CLICKS = (0.05, 0.1), 500
 _ROWS_TO_PLACE_THE_CUTS = 1_000_000
 _MOST_ROWS, _MOST_EXTRA_CLICKS = 200_000, 5_000

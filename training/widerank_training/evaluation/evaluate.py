@@ -49,7 +49,7 @@ def measure_rows(rows: Table, logits: Array) -> Metrics:
     metrics = measure(
         rows[LABEL].values, logits, weights_of(rows), rows[GROUP].values if GROUP in rows else None
     )
-    if SAMPLING_WEIGHT in rows and GROUP in rows:  # No weight makes up for the rows that a ranking has lost.
+    if SAMPLING_WEIGHT in rows and GROUP in rows:  # NDCG has no weights to undo the downsampling.
         metrics["ndcg"] = None
     return metrics
 

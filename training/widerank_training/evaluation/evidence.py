@@ -9,7 +9,7 @@ from widerank_core.column import Array, Table
 from widerank_core.hashing import MISSING_KEY
 from widerank_core.io.rows import GROUP, LABEL, weights_of
 from widerank_core.logits import log_losses, log_odds
-from widerank_training.dataset.spill import FINGERPRINT, SPLIT_KEY, are_duplicates
+from widerank_training.dataset.spill import FINGERPRINT, SPLIT_KEY, has_duplicates
 
 FEWEST_ROWS, FEWEST_OF_A_CLASS = 200, 10
 STANDARD_ERRORS = 2.0
@@ -26,13 +26,11 @@ class Evidence:
 
     @classmethod
     def of(cls, rows: Table) -> "Evidence":
-        labels, copies = rows[LABEL].values, np.unique(rows[SPLIT_KEY].values, return_inverse=True)[1]
-        is_duplicated = are_duplicates(np.bincount(copies, 1 - labels), np.bincount(copies, labels))
-        keys = rows[SPLIT_KEY if is_duplicated else FINGERPRINT].values
+        keys = rows[SPLIT_KEY if has_duplicates(rows) else FINGERPRINT].values
         if GROUP in rows:
             grouped = np.where(rows[GROUP].values == MISSING_KEY, keys, rows[GROUP].values)
             keys = grouped if len(np.unique(grouped)) >= _FEWEST_GROUPS else keys
-        return cls(labels, weights_of(rows), np.unique(keys, return_inverse=True)[1])
+        return cls(rows[LABEL].values, weights_of(rows), np.unique(keys, return_inverse=True)[1])
 
     def mean(self, values: Array) -> tuple[float, float]:
         """The weighted mean, and how far noise could have moved it."""

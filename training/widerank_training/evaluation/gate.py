@@ -13,10 +13,11 @@ from widerank_core.inference.loaded_version import LoadedVersion
 from widerank_core.io.rows import LABEL, labelled_sources
 from widerank_core.logits import log_losses, sigmoid
 from widerank_core.progress import say
+from widerank_core.sources.resolver import as_time
 from widerank_core.spec.schema import Spec
-from widerank_core.store.bundle import Bundle, DataSummary, Manifest, Rates
+from widerank_core.store.bundle import Bundle, ClickRate, Manifest, Rates
 from widerank_training.dataset.log import log_files, spill_files
-from widerank_training.dataset.spill import ROW
+from widerank_training.dataset.spill import ROW, has_duplicates
 from widerank_training.dataset.state import TrainingState
 from widerank_training.dataset.summary import is_all_new
 from widerank_training.evaluation.evaluate import Evaluator
@@ -47,7 +48,7 @@ def run_gate(new: LoadedVersion, live: LoadedVersion | None, scratch: Path) -> V
     unseen = _is_new_to_both(new.bundle, rows, live.bundle, live_rows)
     rows, live_rows = keep_rows(rows, unseen), keep_rows(live_rows, unseen)
     verdict = compare(Evidence.of(rows), _logits(new, rows), _logits(live, live_rows))
-    verdict.refusals[:0] = leaks + click_rate_jump(new.manifest.data, live.manifest.data, new.version)
+    verdict.refusals[:0] = leaks + click_rate_jump(new.manifest, live.bundle, new.version)
     verdict.refusals += missing_jumps(new.manifest.rates, live.manifest.rates)
     return verdict
 
@@ -96,19 +97,37 @@ def miscalibration(evidence: Evidence, logits: Array) -> list[str]:
     return [f"its calibration (mean score / click rate) is {calibration:.2g}, outside {low} to {high}"]
 
 
-def click_rate_jump(data: DataSummary, live: DataSummary, version: int) -> list[str]:
-    """A model of a log that has lost its clicks is right about that log, and passes every other check."""
-    if not live.clicks:
-        return []
-    if data.clicks:
-        noise = STANDARD_ERRORS * math.sqrt(1 / data.clicks + 1 / live.clicks)
-        if abs(math.log(data.click_rate / live.click_rate)) <= math.log(CLICK_RATE_FACTOR) + noise:
-            return []
-    return [
-        f"its log's click rate is {data.click_rate:.3%}, against {live.click_rate:.3%} for the live version. "
-        f"If that change is real, run `widerank promote {version}`. If clicks or impressions were lost, skip "
-        "the bad days with `widerank daily --since T`"
+def click_rate_jump(new: Manifest, live: Bundle, version: int) -> list[str]:
+    """A model of a log that has lost its clicks is right about that log, and passes every other check.
+
+    Each new day is checked too, or a bad one would pass once good ones had diluted it.
+    """
+    before, data = live.manifest.data.click_rate, new.data
+    known_until = max(live.manifest.data.trained_until or 0, TrainingState.of(live).seen().latest_time)
+    days = [
+        end for end, rate in data.click_rates_by_day.items() if end > known_until and _differ(rate, before)
     ]
+    if days:
+        found, since = data.click_rates_by_day[days[-1]], f"{as_time(days[-1] - 1):%Y-%m-%d}T23:59:59Z"
+        rows = f"on {as_time(days[-1] - 1):%Y-%m-%d} (UTC), its log's"
+    elif _differ(found := data.click_rate, before):
+        rows, since = "its log's", ""
+    else:
+        return []
+    return [
+        f"{rows} click rate is {found.rate:.3%}, against {before.rate:.3%} for the live version. If that "
+        f"change is real, run `widerank promote {version}`. If clicks or impressions were lost, skip the bad "
+        f"days with `widerank daily --since T`{since and f', such as T = {since}'}"
+    ]
+
+
+def _differ(found: ClickRate, before: ClickRate) -> bool:
+    """By more than `CLICK_RATE_FACTOR`, beyond the noise in both."""
+    if not (before.rate and found.rows):
+        return False
+    bound = min(max(found.rate, before.rate / CLICK_RATE_FACTOR), before.rate * CLICK_RATE_FACTOR)
+    variance = bound / found.rows + bound**2 / (before.rate * before.rows)
+    return abs(found.rate - bound) > STANDARD_ERRORS * math.sqrt(variance)
 
 
 def missing_jumps(rates: Mapping[str, Rates], live_rates: Mapping[str, Rates]) -> list[str]:
@@ -127,7 +146,7 @@ def _logits(version: LoadedVersion, rows: Table) -> Array:
 def _is_new_to_both(new: Bundle, rows: Table, live: Bundle, live_rows: Table) -> Array:
     data, live_data = new.manifest.data, live.manifest.data
     is_same_run = data.run is not None and data.run == live_data.run
-    if not data.test_rows_are_traceable:
+    if not data.test_rows_are_traceable and not has_duplicates(rows):
         say("Warning: many validation rows are identical, so the gate trusts that no version trained on any.")
     elif not is_same_run and (data.tested_on_validation_files or not is_all_new(data, live_data)):
         seen, live_seen = (TrainingState.of(bundle).seen() for bundle in (new, live))
@@ -140,7 +159,7 @@ def _as_read_by(live: Spec, new: Manifest, rows: Table, scratch: Path) -> Table:
     """The test rows with the live version's features. A column that the log no longer has is missing."""
 
     def reading(of: Spec) -> object:
-        return {name: feature.reading for name, feature in of.features.items()}, of.time, of.position
+        return {name: feature.parser_id for name, feature in of.features.items()}, of.time, of.position
 
     if reading(live) == reading(new.spec):
         return rows

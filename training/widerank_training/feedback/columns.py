@@ -33,6 +33,7 @@ _OWN_TYPES = {
     "shuffled": pa.bool_(),
 }
 MOST_EXTRA_COLUMNS, LONGEST_NAME = 500, 200
+_MOST_TIMES_THE_MEDIAN, _HEAVIEST = 10_000, 1e12  # Bounds on a row weight.
 _INLINE = msgspec.json.Decoder(list[dict[str, msgspec.Raw] | None])
 
 
@@ -83,7 +84,8 @@ class Columns:
         for spec in reversed(specs):
             self._add_spec(spec)
         for name, kind in (_OWN_TYPES | ({"event_value": pa.float64()} if event else {})).items():
-            if name not in self.own.values() and self._add(self._free(name, "served_"), kind):
+            is_held = name in self.own.values() and (name != "served_at" or specs[-1].time)
+            if not is_held and self._add(self._free(name, "served_"), kind):
                 self.own[next(reversed(self.types))] = name
         for name in dict.fromkeys(others):
             self._add(name, pa.string())
@@ -119,17 +121,14 @@ class Columns:
                 self.features[spec.group] = Category()
 
     def _add(self, name: str, kind: pa.DataType, exact: bool = False) -> bool:
-        taken = name in self.types if exact else self._is_taken(name)
+        taken = name in self.types if exact else folded(name) in self._folded
         if name and not taken:
             self.types[name] = kind
             self._folded.add(folded(name))
         return bool(name) and not taken
 
-    def _is_taken(self, name: str) -> bool:
-        return folded(name) in self._folded
-
     def _free(self, name: str, prefix: str) -> str:
-        while not name or self._is_taken(name):
+        while not name or folded(name) in self._folded:
             name = prefix + name
         return name
 
@@ -165,6 +164,8 @@ def as_weights(values: Sequence[Any]) -> pa.Array:
     for place, value in enumerate(values):
         with suppress(BadValue):
             weights[place] = number(value)
-    if broken := sum(value is not None for value in values) - int((weights >= 0).sum()):
-        say(f"Warning: {broken:,} row weights are not numbers from 0 up, and are stored as 1")
-    return pa.array(np.where(weights >= 0, weights, 1.0))
+    usual = np.median([1, *np.nan_to_num(weights[weights != 0], nan=1).clip(0, _HEAVIEST)])
+    is_sound = (weights >= 0) & (weights <= min(_MOST_TIMES_THE_MEDIAN * max(usual, 1), _HEAVIEST))
+    if broken := sum(value is not None for value in values) - int(is_sound.sum()):
+        say(f"Warning: {broken:,} row weights are negative, extreme or no numbers, and are stored as 1")
+    return pa.array(np.where(is_sound, weights, 1.0))

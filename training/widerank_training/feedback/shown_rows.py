@@ -1,6 +1,6 @@
 """The training rows of rankings that one model served with one catalog."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import chain
@@ -41,12 +41,13 @@ class ShownRows:
         self._items = [item for ranking in rankings for item in ranking.items]
         self._ids = [item.id for item in self._items]
         self._ranking_of = np.repeat(np.arange(len(rankings)), [len(ranking.items) for ranking in rankings])
+        wanted = columns.types.keys() | columns.extras.keys()
         # These two have a row for each ranking, and the rest one for each item.
-        self._context = _supplied([with_request_time(spec, i.context, i.time) for i in impressions])
-        self._request_extra = _supplied([impression.extra for impression in impressions])
-        self._item_extra = _supplied([item.extra for item in self._items])
+        self._context = _supplied([with_request_time(spec, i.context, i.time) for i in impressions], wanted)
+        self._request_extra = _supplied([impression.extra for impression in impressions], wanted)
+        self._item_extra = _supplied([item.extra for item in self._items], wanted)
         self._times = _raw([as_time(impression.time) for impression in impressions]).take(self._ranking_of)
-        inline = _supplied([item.features for item in self._items])
+        inline = _supplied([item.features for item in self._items], wanted)
         self._resolver = Resolver(spec, _raw(self._ids), inline, *self._catalog_rows(catalog), self._times)
 
     def arrays(self) -> list[pa.Array]:
@@ -59,10 +60,10 @@ class ShownRows:
         if name in columns.own:
             return pa.array(self._own_values(columns.own[name]), kind)
         values = first_supplied(self._sources(name), len(self._items), lambda: _NOTHING).values
+        if name in columns.weights:
+            return as_weights(values.tolist())
         feature = self._spec.features.get(name) or columns.features.get(name)
-        return _once_each(
-            as_weights if name in columns.weights else partial(stored, kind=kind, feature=feature), values
-        )
+        return _once_each(partial(stored, kind=kind, feature=feature), values)
 
     def _sources(self, name: str) -> Iterable[Supplied | None]:
         """The serving version's features are what it used. Another column takes whatever was logged."""
@@ -119,7 +120,7 @@ class ShownRows:
         for name in self._columns.types.keys() - self._columns.weights:
             if (place := find_column(name, catalog.columns)) is not None:
                 values = listed[catalog.columns[place]]
-                may_be_numbers = name not in features or features[name].python_type is float
+                may_be_numbers = name not in features or features[name].has_decimal_mark
                 table[name] = _raw(
                     list(map(_if_number, values)) if may_be_numbers and catalog.decimal == "," else values
                 )
@@ -138,8 +139,9 @@ def _raw(values: Sequence[Any]) -> Column:
     return Column(np.fromiter(values, object, len(values)))
 
 
-def _supplied(sent: Sequence[Mapping[str, Any] | None]) -> dict[str, Supplied]:
-    return {name: Supplied(_raw(values), rows) for name, (values, rows) in by_name(sent).items()}
+def _supplied(sent: Sequence[Mapping[str, Any] | None], wanted: Container[str]) -> dict[str, Supplied]:
+    found = by_name(sent, lambda name, _: name in wanted)
+    return {name: Supplied(_raw(values), rows) for name, (values, rows) in found.items()}
 
 
 def _if_number(value: Any) -> Any:

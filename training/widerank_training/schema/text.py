@@ -34,7 +34,7 @@ def as_yaml(draft: Draft, rows: int) -> str:
     for side, features in (("context", draft.context), ("item", draft.item)):
         lines += [line(side, "")] if features else []
         for name, feature in features.items():
-            keys = feature.written()
+            keys = feature.spec_keys()
             lines.append(f"  {in_yaml(name)}: {in_yaml(keys if len(keys) > 1 else feature.type)}")
     if "crosses" not in draft.settings:
         lines.append("# With no `crosses` key, training finds the crosses.")

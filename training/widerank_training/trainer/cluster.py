@@ -24,7 +24,7 @@ class LostWorker(WiderankError):
 class Cluster:
     def __init__(self, rank: int, size: int) -> None:
         self.rank, self.size = rank, size
-        self._has_spoken = False
+        self._has_broadcast = False
         self._strategy = tf.distribute.MultiWorkerMirroredStrategy()
         self._gather = tf.function(
             lambda values: self._on_replica(lambda replica: replica.all_gather(tf.identity(values), 0)),
@@ -57,21 +57,21 @@ class Cluster:
     def _on_replica(self, function: Tensor) -> Tensor:
         return self._strategy.run(lambda: function(tf.distribute.get_replica_context()))
 
-    def from_chief(self, message: str = "") -> str:
+    def broadcast(self, message: str = "") -> str:
         """The chief's message, on every worker. The others wait here until it comes."""
-        self._has_spoken = True
+        self._has_broadcast = True
         own = np.frombuffer(b"." + message.encode() if self.rank == 0 else b"", np.uint8)
         return bytes(self._gather(own.astype(np.int32)).numpy().astype(np.uint8))[1:].decode()
 
     @contextmanager
-    def dismissed_on_failure(self) -> Iterator[None]:
-        """If the chief fails before it has given its orders, the others are sent an empty message."""
+    def release_workers_on_failure(self) -> Iterator[None]:
+        """If the chief fails before its first broadcast, the waiting workers get an empty message and end."""
         try:
             yield
         finally:
-            if not self._has_spoken:
+            if not self._has_broadcast:
                 with suppress(tf.errors.OpError):
-                    self.from_chief()
+                    self.broadcast()
 
     def chief_decides(self, decision: bool) -> bool:
         return bool(self._gather(np.array([decision], np.int32))[0])

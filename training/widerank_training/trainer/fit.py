@@ -45,7 +45,7 @@ def fit(run: Run, cluster: Cluster | None) -> Trained:
         previous = run.previous.bundle.folder.absolute() if run.previous else None
         write_record(prepared.folder / _JOB, Job(spec=run.spec, hyperparameters=chosen, previous=previous))
         with lost_workers_reported():
-            cluster.from_chief(str(prepared.folder.absolute()))
+            cluster.broadcast(str(prepared.folder.absolute()))
     return finish(run.spec, prepared, _train(run, chosen, cluster, checkpoints))
 
 
@@ -53,7 +53,7 @@ def fit_as_worker(cluster: Cluster) -> None:
     """Another worker's part: wait for the chief's shards, and train on its share of them."""
     say(f"Worker {cluster.rank} of {cluster.size}: waiting for the chief to prepare the rows")
     with lost_workers_reported():
-        folder = cluster.from_chief()
+        folder = cluster.broadcast()
     if not folder:
         raise WiderankError("the chief could not prepare the rows; its own output says why")
     if not Path(folder).is_dir():

@@ -72,7 +72,7 @@ def candidates(spec: Spec, plan: Plan, previous: PreviousVersion | None) -> list
         elif not is_small:
             options = [Hyperparameters()] if spec.model.has_deep else options[:1]
         options = [option.but(batch_size=_batch_size(rows)) for option in options]
-    # Candidates that differ only in what the spec cannot state, or in a part that is off, are one.
+    # Once the spec's values are applied, drop candidates that no longer differ in anything that matters.
     unused = {"oov_prior"} | (set() if spec.model.has_wide else {"wide_learning_rate", "wide_l1"})
     merged = (option.but(**_stated(spec.training)) for option in options)
     return list({option.model_dump_json(exclude=unused): option for option in merged}.values())

@@ -69,12 +69,12 @@ class Categories(Category):
     def canonical(self, values: Sequence[Any]) -> Sequence[Any]:
         return each(lambda value: list(filter(None, map(category, self.items(value)))), values)
 
-    def spell(self, column: Column, spellings: Spellings) -> Any:
+    def to_raw(self, column: Column, spellings: Spellings) -> Any:
         return [spellings[key] for key in column.values.tolist() if key in spellings] or None
 
     def typical(self, column: Column, spellings: Spellings, rank: int) -> Any:
         keys = np.roll(np.array(most_common(column, spellings), np.uint64), -rank)
-        return self.spell(Column(keys[: min(int(np.median(column.lengths)), _EXAMPLE_VALUES)]), spellings)
+        return self.to_raw(Column(keys[: min(int(np.median(column.lengths)), _EXAMPLE_VALUES)]), spellings)
 
     def spellings(self, values: Sequence[Any]) -> Spellings:
         return super().spellings([item for value in values for item in self.items(value)])

@@ -107,7 +107,7 @@ class Category(Feature):
     def value_keys(self, column: Column) -> Column:
         return column
 
-    def spell(self, column: Column, spellings: Spellings) -> Any:
+    def to_raw(self, column: Column, spellings: Spellings) -> Any:
         return spellings.get(int(column.values[0]))
 
     def typical(self, column: Column, spellings: Spellings, rank: int) -> Any:

@@ -77,6 +77,7 @@ class Number(Feature):
     json_schema = {"type": ["number", "string", "null"], "examples": [9.5, "12"]}
     field_types = (BucketField, QuantileField)
     fixed_keys = ("boundaries",)
+    has_decimal_mark = True
 
     @model_validator(mode="after")
     def _boundaries_rise(self) -> Self:
@@ -108,8 +109,8 @@ class Number(Feature):
             column.values, side="right"
         )
 
-    def spell(self, column: Column, spellings: Spellings) -> Any:
-        value = super().spell(column, spellings)
+    def to_raw(self, column: Column, spellings: Spellings) -> Any:
+        value = super().to_raw(column, spellings)
         return int(value) if value is not None and value.is_integer() and abs(value) < 2**53 else value
 
 

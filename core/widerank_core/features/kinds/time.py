@@ -3,7 +3,7 @@
 import math
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, time
 from typing import Annotated, Any
@@ -86,8 +86,8 @@ class Time(Feature):
     def bins(self, column: Column, most: int) -> Array:
         return Number().bins(column, most)
 
-    def spell(self, column: Column, spellings: Spellings) -> Any:
-        seconds = super().spell(column, spellings)
+    def to_raw(self, column: Column, spellings: Spellings) -> Any:
+        seconds = super().to_raw(column, spellings)
         return None if seconds is None else datetime.fromtimestamp(seconds, UTC).isoformat()
 
 
@@ -97,6 +97,10 @@ class TimeColumn(Section):
     shorthand = "column"
     column: Name
     format: TimeFormat | None = None
+
+    def feature_among(self, features: Mapping[str, Feature]) -> str | None:
+        """This column's name, if it is also a time feature."""
+        return self.column if isinstance(features.get(self.column), Time) else None
 
     def sharing_format(self, twin: Feature) -> tuple["TimeColumn", Feature]:
         """This column and the feature of the same name, each with the other's format if it has none."""
