@@ -52,6 +52,8 @@ class Column:
 
     def split_rows(self) -> list["Column"]:
         """A column of one row for each row."""
+        if len(self) == 1:
+            return [self]
         if self.offsets is None:
             return list(map(Column, self.values[:, None]))
         return [self.slice(row, row + 1) for row in range(len(self))]

@@ -8,10 +8,10 @@ import msgspec
 
 from widerank_core.column import Array
 from widerank_core.events.records import ItemId
+from widerank_core.features.encoder import Encoded
 from widerank_core.features.layout import CrossSide, Layout
 from widerank_core.inference.messages import Explanation
 from widerank_core.inference.request_parser import Candidates
-from widerank_core.sections import Side
 
 _SIDES: tuple[CrossSide, ...] = ("context", "item", "pair")
 
@@ -20,12 +20,17 @@ class Stopwatch:
     """Seconds spent in each stage of a request."""
 
     def __init__(self) -> None:
-        self.started = self._last = time.perf_counter()
+        self._started = self._last = time.perf_counter()
         self.stages: dict[str, float] = {}
 
     def lap(self, stage: str) -> None:
         now = time.perf_counter()
         self.stages[stage], self._last = self.stages.get(stage, 0.0) + now - self._last, now
+
+    @property
+    def milliseconds(self) -> float:
+        """From the start to the last lap."""
+        return round(1000 * (self._last - self._started), 3)
 
 
 class Entry(msgspec.Struct, omit_defaults=True, gc=False):
@@ -43,7 +48,9 @@ class Ranking:
     order: Array  # The indices of the candidates to return, best first.
     unknown_items: list[ItemId] = field(default_factory=list)
     explanations: dict[int, Explanation] | None = None
-    coverage: dict[Side, Array] = field(default_factory=dict)
+    # For the metrics of missing and unknown values.
+    context: Encoded | None = None
+    item_coverage: Array | None = None
     cached_items: int = 0
 
     @classmethod

@@ -1,5 +1,6 @@
 """The scorer behind /score, the Python API and the dry run."""
 
+import math
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -33,6 +34,7 @@ from widerank_core.store.store import Store, StoreState
 
 PROBE_TOLERANCE = 1e-5
 _FILL_ROWS = 512
+_FEW_TERMS = 65_536
 
 
 def declared_in(state: StoreState) -> Declared:
@@ -146,10 +148,7 @@ class Scorer:
 
         ranking = Ranking.of(candidates, sigmoid(pairs.logit), request.top_k, items.is_unknown)
         ranking.cached_items = len(candidates.ids) - len(misses)
-        ranking.coverage = {
-            "context": self._model.encoders["context"].coverage(encoded),
-            "item": items.coverage,
-        }
+        ranking.context, ranking.item_coverage = encoded, items.coverage
         if request.explain:
             wide, bias = (context_outputs.wide, items.wide, pairs.wide), self.loaded.manifest.bias
             ranking.explanations = explain(self._model.layout, bias, wide, pairs.deep, ranking.order)
@@ -205,7 +204,7 @@ class Scorer:
         return self._compute(items, indices, np.zeros(count, bool))
 
     def _score_pairs(
-        self, context: Table, outputs: SideOutputs, items: ItemOutputs, terms: float
+        self, context: Table, outputs: SideOutputs, items: ItemOutputs, terms: int
     ) -> PairOutputs:
         context_keys = keys_for_crosses(self._model.paired["context"], context)
         item_keys, count = items.cross_keys(self._model.paired["item"]), len(items.half)
@@ -217,10 +216,13 @@ class Scorer:
 
         return self._runner.run(score, count, self.loaded.pair_cost, terms / count)
 
-    def _count_cross_terms(self, side: CrossSide, table: Table, rows: int, earlier: float) -> float:
+    def _count_cross_terms(self, side: CrossSide, table: Table, rows: int, earlier: int) -> int:
         """The request's cross terms so far. Too many are refused before they are made."""
         crosses = self.loaded.list_crosses[side]
-        terms = earlier + (float(term_counts(crosses, table, rows).sum()) if crosses else 0)
+        terms = sum(math.prod(len(table[name].values) for name in cross) for cross in crosses)
+        if terms > _FEW_TERMS:  # That was a quick upper bound.
+            terms = int(term_counts(crosses, table, rows).sum())
+        terms += earlier
         if terms > MAX_CROSS_TERMS:
             reason = f"the request makes {terms:,.0f} cross terms, past the limit of {MAX_CROSS_TERMS:,}"
             raise BadRequest("candidates", f"{reason}; send fewer candidates or shorter lists", "limit")

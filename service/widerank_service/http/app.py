@@ -14,6 +14,7 @@ from starlette.requests import Request
 from starlette.responses import FileResponse, Response
 from starlette.routing import Route
 from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from widerank_core.sections import SIDES
 from widerank_core.store.bundle import REPORT
@@ -33,7 +34,7 @@ _CONSOLE = Path(__file__).parents[1] / "console"
 _POLICY = "Content-Security-Policy"
 
 
-def create_app() -> FastAPI:
+def create_app() -> ASGIApp:
     json_logs.configure()
     worker = Worker(ServerSettings.of_worker())
     key = worker.settings.key
@@ -58,17 +59,23 @@ def create_app() -> FastAPI:
     )
     bodies = Bodies()
     admission = Admission(bodies, worker.settings.max_queue_ms / 1000)
+    score = ScoreRoute(worker, admission)
     # Plain routes, and first in line: they read the raw body, and need nothing that FastAPI would add.
     app.router.routes[:0] = [
-        Route("/score", ScoreRoute(worker, admission).respond, methods=["POST"]),
+        Route("/score", score.respond, methods=["POST"]),
         Route("/feedback", FeedbackRoute(worker, bodies).respond, methods=["POST"]),
         Route("/openapi.json", openapi),
     ]
     _add_pages(app, worker)
     for kind in HANDLED:
         app.add_exception_handler(kind, handle)
-    app.add_middleware(AccessControl, settings=worker.settings, metrics=worker.metrics)
-    return app
+
+    async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
+        """POST /score skips FastAPI's middleware and router, which would cost a tenth of a small request."""
+        is_score = scope.get("path") == "/score" and scope["method"] == "POST"
+        await (await score.respond(Request(scope, receive)) if is_score else app)(scope, receive, send)
+
+    return AccessControl(dispatch, worker.settings, worker.metrics)
 
 
 def _add_pages(app: FastAPI, worker: Worker) -> None:

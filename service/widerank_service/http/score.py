@@ -62,10 +62,8 @@ class ScoreRoute:
         }
         body = _encode(content | {"shuffled": True} if answer.shuffled else content)
         watch.lap("respond")
-        self._worker.metrics.observe(answer.scorer.loaded, answer.ranking, watch.stages)
-        milliseconds = round(1000 * sum(watch.stages.values()), 3)
-        headers = {"X-Request-Id": request_id, "Server-Timing": f"total;dur={milliseconds}"}
-        afterwards = BackgroundTask(self._record, answer, request_id, now, milliseconds)
+        headers = {"X-Request-Id": request_id, "Server-Timing": f"total;dur={watch.milliseconds}"}
+        afterwards = BackgroundTask(self._record, answer, request_id, now, watch)
         return Response(body, 200, headers, "application/json", afterwards)
 
     def _answer(self, body: bytes, watch: Stopwatch, now: float) -> _Answer:
@@ -82,11 +80,14 @@ class ScoreRoute:
             request, scorer, assignment, ranking, shuffled, msgspec.Raw(_encode(ranking.entries()))
         )
 
-    async def _record(self, answer: _Answer, request_id: str, now: float, milliseconds: float) -> None:
+    async def _record(self, answer: _Answer, request_id: str, now: float, watch: Stopwatch) -> None:
         """Runs once the response is sent."""
         request, scorer, ranking = answer.request, answer.scorer, answer.ranking
+        self._worker.metrics.observe(scorer.loaded, ranking, watch.stages)
         details = {"request_id": request_id, "path": "/score", "status": 200, "version": scorer.version}
-        json_logs.write("info", "request", details | {"candidates": len(ranking.ids), "ms": milliseconds})
+        json_logs.write(
+            "info", "request", details | {"candidates": len(ranking.ids), "ms": watch.milliseconds}
+        )
         if events := self._worker.events:
             provenance = events.provenance(scorer)
             impression = Impression(

@@ -78,9 +78,11 @@ class Metrics:
         self._requests.labels(path, status).inc()
 
     def observe(self, loaded: LoadedVersion, ranking: Ranking, stages: dict[str, float]) -> None:
-        self._unsummed.append(
-            _Observed(loaded, ranking.scores, ranking.cached_items, ranking.coverage, stages)
-        )
+        coverage: dict[Side, Array] = {}
+        if ranking.context is not None and ranking.item_coverage is not None:
+            coverage["context"] = loaded.model.encoders["context"].coverage(ranking.context)
+            coverage["item"] = ranking.item_coverage
+        self._unsummed.append(_Observed(loaded, ranking.scores, ranking.cached_items, coverage, stages))
 
     def flush(self) -> None:
         with self._lock:
