@@ -51,6 +51,8 @@ class Traffic:
         if answer.status != 200:
             return answer.status not in (0, 503)
         content = json.loads(answer.body)
+        if content["model_version"] not in self._expected:
+            return True
         scores, expected = by_id(content), self._expected[content["model_version"]][number]
         return scores.keys() != expected.keys() or any(
             abs(scores[item] - expected[item]) > 1e-5 for item in scores
@@ -125,7 +127,7 @@ class Trial:
         damages = {
             "pair.onnx": lambda content: content[:-100],
             "tables.bin": lambda content: bytes([content[0] ^ 1]) + content[1:],
-            "manifest.json": lambda content: content.replace(b'"format": 1', b'"format": 99', 1),
+            "manifest.json": lambda content: content.replace(b'"format": ', b'"format": 9', 1),
         }
         for version, (name, damage) in enumerate(damages.items(), 3):
             path = shutil.copytree(self.store.root / "2", self.store.root / str(version)) / name

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from widerank_core.column import Array
 from widerank_core.errors import WiderankError
-from widerank_core.io.output import write_csv
+from widerank_core.io.output import csv_writer
 from widerank_core.logits import log_odds, sigmoid
 
 SPEC = """\
@@ -157,7 +157,9 @@ class Shop:
 
 
 def save_csv(path: Path, table: pa.Table) -> None:
-    write_csv(path, table.column_names, (batch.columns for batch in table.to_batches(65_536)))
+    with csv_writer(path, table.schema) as write:
+        for batch in table.to_batches(65_536):
+            write(batch.columns)
 
 
 def write_shop(folder: Path, rows: int, seed: int) -> Path:

@@ -7,8 +7,8 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import yaml
 
-from benchmarks import simulated
 from benchmarks.common import ROOT, WORK
+from testbed import simulated
 from widerank.shop import SPEC, Shop
 
 _SPECS = Path(__file__).with_name("specs")

@@ -41,6 +41,14 @@ COUNTED = (
 )
 _ENOUGH_TO_LEARN_FROM = 20  # Clicks.
 
+_TABLES = """
+    CREATE TABLE lines (
+        request_id VARCHAR, time DOUBLE, file BIGINT, start BIGINT,
+        model VARCHAR, catalog VARCHAR, experiment BIGINT);
+    CREATE TABLE events (
+        request_id VARCHAR, id VARCHAR, event VARCHAR, time DOUBLE, position BIGINT, value DOUBLE)"""
+_SOURCES_BY_LAST_USE = "SELECT model, catalog FROM lines GROUP BY ALL ORDER BY max(time), model, catalog"
+_UNMATCHED_EVENTS = "SELECT count(*) FROM events ANTI JOIN lines USING (request_id)"
 _JOIN = """
     WITH rankings AS (
         SELECT request_id, min(time) AS time, min((file, start)) AS place FROM lines GROUP BY ALL)
@@ -107,49 +115,33 @@ class Join:
 
     def index(self, connection: Database, note: Callable[[Impression], None] = lambda _: None) -> None:
         """Reads everything once, and shows `note` each ranking. Then the models and catalogs are known."""
-        connection.execute("CREATE TABLE lines (request_id VARCHAR, time DOUBLE, file BIGINT, start BIGINT)")
-        connection.execute(
-            "CREATE TABLE events (request_id VARCHAR, id VARCHAR, event VARCHAR, time DOUBLE, "
-            "position BIGINT, value DOUBLE)"
-        )
+        connection.execute(_TABLES)
         insert_rows(connection, "lines", self._lines(note))
         insert_rows(connection, "events", self._events())
-        orphans = "SELECT count(*) FROM events ANTI JOIN lines USING (request_id)"
-        self.counts["unmatched_events"] += connection.execute(orphans).fetchall()[0][0]
-        if self.period.views == "auto":
-            self.needs_views = (connection.execute(_CLICKED_WITH_VIEWS).fetchall()[0][0] or 0) > 0.5
-        one_sided = connection.execute(
-            f"SELECT count(*) FROM events WHERE {_WITHOUT_VIEW_POSITIONS}"
-        ).fetchall()[0][0]
-        if one_sided >= _ENOUGH_TO_LEARN_FROM:
-            connection.execute(f"UPDATE events SET position = NULL WHERE {_WITHOUT_VIEW_POSITIONS}")
-            say(
-                f"Warning: {one_sided:,} clicks have a position where no view has, which would give their "
-                "label away, so the response's order is used. If you reorder, send each view's position."
-            )
-
-    def _lines(self, note: Callable[[Impression], None]) -> Iterator[tuple[Any, ...]]:
-        last_uses: dict[tuple[str, str | None], float] = {}
-        for number, path in enumerate(self._files):
-            for offset, impression in records(path, Impression, self.counts):
-                if self.period.since <= impression.time < self.period.until:
-                    sources = (impression.model, impression.catalog)
-                    last_uses[sources] = max(impression.time, last_uses.get(sources, 0))
-                    note(impression)
-                    if impression.assignment:
-                        self.experiments.add(impression.assignment.experiment)
-                    yield impression.request_id, impression.time, number, offset
-        for model, catalog in sorted(last_uses, key=last_uses.__getitem__):
+        for model, catalog in connection.execute(_SOURCES_BY_LAST_USE).fetchall():
             self.models.pop(model, None)
             self.models[model] = read_record(self.source(MODELS, f"{model}.json"), ServedModel)
             self.catalogs += [catalog] if catalog and catalog not in self.catalogs else []
+        self.experiments = _distinct(connection, "lines", "experiment") - {None}
+        self._events_seen = _distinct(connection, "events", "event")
+        self.counts["unmatched_events"] += _number(connection, _UNMATCHED_EVENTS)
+        if self.period.views == "auto":
+            self.needs_views = _number(connection, _CLICKED_WITH_VIEWS) > 0.5
+        _drop_click_only_positions(connection)
+
+    def _lines(self, note: Callable[[Impression], None]) -> Iterator[tuple[Any, ...]]:
+        for number, path in enumerate(self._files):
+            for offset, line in records(path, Impression, self.counts):
+                if self.period.since <= line.time < self.period.until:
+                    note(line)
+                    experiment = line.assignment.experiment if line.assignment else None
+                    yield line.request_id, line.time, number, offset, line.model, line.catalog, experiment
 
     def _events(self) -> Iterator[tuple[Any, ...]]:
         """Those whose request id dates from the period. One with a foreign id goes by its own time."""
         for path in files_since(self.folders, FEEDBACK, self.period.since):
             for _, event in records(path, Event, self.counts):
                 if self.period.since <= (request_time(event.request_id) or event.time) < self.period.until:
-                    self._events_seen.add(event.event)
                     yield event.request_id, event.id, event.event, event.time, event.position, event.value
 
     def rankings(self, connection: Database, with_open: bool = False) -> Iterator[Joined]:
@@ -175,3 +167,21 @@ class Join:
                 if items:
                     brief = msgspec.structs.replace(impression, candidates=[], scores=msgspec.Raw())
                     yield Joined(brief, items, len(line))
+
+
+def _number(connection: Database, query: str) -> Any:
+    return connection.execute(query).fetchall()[0][0] or 0
+
+
+def _distinct(connection: Database, table: str, column: str) -> set[Any]:
+    return {value for (value,) in connection.execute(f"SELECT DISTINCT {column} FROM {table}").fetchall()}
+
+
+def _drop_click_only_positions(connection: Database) -> None:
+    one_sided = _number(connection, f"SELECT count(*) FROM events WHERE {_WITHOUT_VIEW_POSITIONS}")
+    if one_sided >= _ENOUGH_TO_LEARN_FROM:
+        connection.execute(f"UPDATE events SET position = NULL WHERE {_WITHOUT_VIEW_POSITIONS}")
+        say(
+            f"Warning: {one_sided:,} clicks have a position where no view has, which would give their "
+            "label away, so the response's order is used. If you reorder, send each view's position."
+        )

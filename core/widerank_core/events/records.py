@@ -27,6 +27,7 @@ PERIOD_KEY = b"widerank period"
 
 ItemId = str | int | float
 Arm = Literal["control", "treatment"]
+_Count = Annotated[int, msgspec.Meta(ge=0, le=2**53)]  # It must fit the join's tables.
 
 NO_FEATURES = msgspec.Raw(b"null")
 _FIRST_REQUEST = 1.7e9
@@ -44,7 +45,7 @@ class Candidate(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True, 
 
 
 class Assignment(msgspec.Struct):
-    experiment: int
+    experiment: _Count
     arm: Arm
     unit: str  # The value that the experiment divides by, such as a user's id.
 
@@ -73,7 +74,7 @@ class Event(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     time: float
     id: str  # As the value rules spell it.
     event: str
-    position: int | None = None  # Where the item was displayed, from 1.
+    position: _Count | None = None  # Where the item was displayed, from 1.
     value: float | None = None
 
 

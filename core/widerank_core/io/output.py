@@ -2,7 +2,8 @@
 
 import csv
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from widerank_core.features.kinds.number import NUMBER
 from widerank_core.files import replacing
 from widerank_core.io.cells import python_values
 
+WriteBatch = Callable[[Sequence[pa.Array]], None]
 _FORMULA = re.compile(r"\s*[=+@-]|[\t\r]")
 
 
@@ -35,18 +37,18 @@ def distinct_names(names: Sequence[str]) -> list[str]:
     return list(taken.values())
 
 
-def write_parquet(path: Path, schema: pa.Schema, batches: Iterable[Sequence[pa.Array]]) -> None:
+@contextmanager
+def parquet_writer(path: Path, schema: pa.Schema) -> Iterator[WriteBatch]:
     with replacing(path) as draft, pq.ParquetWriter(draft, schema, compression="zstd") as writer:
-        for columns in batches:
-            writer.write_batch(pa.record_batch(list(columns), schema=schema))
+        yield lambda columns: writer.write_batch(pa.record_batch(list(columns), schema=schema))
 
 
-def write_csv(path: Path, names: Sequence[str], batches: Iterable[Sequence[pa.Array]]) -> None:
+@contextmanager
+def csv_writer(path: Path, schema: pa.Schema) -> Iterator[WriteBatch]:
     with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
-        writer.writerow(map(_inert, names))
-        for columns in batches:
-            writer.writerows(zip(*([_inert(cell) for cell in as_texts(c)] for c in columns), strict=True))
+        writer.writerow(map(_inert, schema.names))
+        yield lambda columns: writer.writerows(zip(*(map(_inert, as_texts(c)) for c in columns), strict=True))
 
 
 def as_texts(cells: pa.Array) -> list[str | None]:

@@ -14,7 +14,7 @@ from widerank_core.io.cells import ArrowCells, python_values
 from widerank_core.io.database import BATCH_ROWS
 from widerank_core.io.formats import DECIMAL_KEY
 from widerank_core.io.names import find_column
-from widerank_core.io.output import distinct_names, write_parquet
+from widerank_core.io.output import distinct_names, parquet_writer
 from widerank_core.io.rows import Source, open_logs, read_batches
 from widerank_core.sources.catalog import Catalog, CatalogRecord, catalog_features
 from widerank_core.spec.schema import Spec
@@ -31,8 +31,9 @@ def write_catalog(path: Path, spec: Spec, catalog: Catalog) -> int:
     schema = pa.schema(
         zip(distinct_names(file.columns), file.types, strict=True), {DECIMAL_KEY: file.decimal}
     )
-    batches = (list(batch.cells.values()) for batch in read_batches(file, sources, all_columns=True))
-    write_parquet(catalog.items_file, schema, batches)
+    with parquet_writer(catalog.items_file, schema) as write:
+        for batch in read_batches(file, sources, all_columns=True):
+            write(list(batch.cells.values()))
     items: int = pq.read_metadata(catalog.items_file).num_rows
     if not items:
         raise WiderankError(f"{path} has no rows")

@@ -1,6 +1,6 @@
 """`predict`: the input's rows, in order, with a score."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import pyarrow as pa
@@ -9,7 +9,7 @@ from widerank_core.column import Array, Table
 from widerank_core.errors import WiderankError
 from widerank_core.io.formats import LogFile
 from widerank_core.io.names import folded
-from widerank_core.io.output import as_texts, check_output, distinct_names, write_csv, write_parquet
+from widerank_core.io.output import as_texts, check_output, csv_writer, distinct_names, parquet_writer
 from widerank_core.io.rows import feature_sources, open_logs, read_batches
 from widerank_core.logits import sigmoid
 from widerank_core.progress import progress_bar
@@ -32,28 +32,16 @@ def predict(paths: Sequence[Path], spec: Spec, logits: Callable[[Table], Array],
     header = distinct_names(
         ["score_input" if name.casefold() == "score" else name for name in names.values()]
     )
-    rows = 0
-
-    def batches() -> Iterator[list[pa.Array]]:
-        nonlocal rows
-        with progress_bar(None) as show:
-            for file in files:
-                for batch in read_batches(file, sources, all_columns=True):
-                    scores = pa.array(sigmoid(logits(batch.table)))
-                    cells = dict(zip(_keys(file), batch.cells.values(), strict=True))
-                    yield [
-                        *(_as_type(cells.get(key), kind, len(scores)) for key, kind in types.items()),
-                        scores,
-                    ]
-                    rows += len(scores)
-                    show(rows, f"Scored {rows:,} rows")
-
-    if output.suffix.lower() == ".csv":
-        write_csv(output, [*header, "score"], batches())
-    else:
-        write_parquet(
-            output, pa.schema([*zip(header, types.values(), strict=True), ("score", pa.float64())]), batches()
-        )
+    schema = pa.schema([*zip(header, types.values(), strict=True), ("score", pa.float64())])
+    writer, rows = csv_writer if output.suffix.lower() == ".csv" else parquet_writer, 0
+    with writer(output, schema) as write, progress_bar(None) as show:
+        for file in files:
+            for batch in read_batches(file, sources, all_columns=True):
+                scores = pa.array(sigmoid(logits(batch.table)))
+                cells = dict(zip(_keys(file), batch.cells.values(), strict=True))
+                write([*(_as_type(cells.get(key), kind, len(scores)) for key, kind in types.items()), scores])
+                rows += len(scores)
+                show(rows, f"Scored {rows:,} rows")
     return rows
 
 

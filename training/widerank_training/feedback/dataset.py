@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import chain
 from operator import itemgetter
 from pathlib import Path
@@ -16,7 +16,7 @@ from widerank_core.events.join import Join, Joined, Period
 from widerank_core.events.logged_catalog import LoggedCatalog
 from widerank_core.events.records import CATALOGS, period_metadata
 from widerank_core.io.database import database
-from widerank_core.io.output import check_output, write_parquet
+from widerank_core.io.output import check_output, parquet_writer
 from widerank_core.progress import say
 from widerank_core.sources.resolver import as_time
 from widerank_core.spec.schema import CLICK, Spec
@@ -55,22 +55,15 @@ def write_dataset(
         others = chain(*(catalog.columns for catalog in catalogs.values()), names.features)
         specs = [*(model.spec for model in join.models.values()), *([spec] if spec else [])]
         columns = Columns(specs, others, names.extras, event)
-
-        def batches() -> Iterator[list[pa.Array]]:
-            sized = (_within_bounds(ranking, totals) for ranking in join.rankings(connection))
+        metadata = period_metadata(min(period.since, covered_since), complete_until)
+        sized = (_within_bounds(ranking, totals) for ranking in join.rankings(connection))
+        with parquet_writer(output, pa.schema(columns.types, metadata)) as write:
             for pairs in batched(filter(None, sized), itemgetter(1), _BATCH_BYTES):
                 batch = [ranking for ranking, _ in pairs]
                 for name in catalogs.keys() - {ranking.impression.catalog for ranking in batch}:
                     catalogs[name].unload()
-                for item in (item for ranking in batch for item in ranking.items):
-                    totals["rows"] += 1
-                    totals["clicks"] += CLICK in item.events
-                    if event in item.events:
-                        totals["conversions"] += 1
-                yield _arrays(batch, join, catalogs, columns)
-
-        metadata = period_metadata(min(period.since, covered_since), complete_until)
-        write_parquet(output, pa.schema(columns.types, metadata), batches())
+                write(_arrays(batch, join, catalogs, columns))
+                _count(batch, event, totals)
     summary = {**totals, **join.counts, "complete_until": as_time(complete_until).isoformat()}
     _explain(summary, join, names)
     return summary
@@ -87,6 +80,14 @@ def _within_bounds(ranking: Joined, totals: Counter[str]) -> tuple[Joined, int] 
         impression.extra, extra = None, 0
     size = context + extra + ranking.line_bytes + rows * _ROW_BYTES
     return (ranking, size) if context <= _MOST_REPEATED_BYTES else None
+
+
+def _count(batch: list[Joined], event: str | None, totals: Counter[str]) -> None:
+    for item in (item for ranking in batch for item in ranking.items):
+        totals["rows"] += 1
+        totals["clicks"] += CLICK in item.events
+        if event in item.events:
+            totals["conversions"] += 1
 
 
 def _explain(summary: dict[str, Any], join: Join, names: LoggedNames) -> None:
