@@ -58,7 +58,8 @@ class _LinearModel:
             for field in sorted(fields, key=lambda field: not field.is_main)
         }
         self.fitted = row_count(training)
-        self.labels, self.weights = table[LABEL].values, weights_of(table) / weights_of(table).mean()
+        weights = np.concatenate([weights_of(training), weights_of(validation)])
+        self.labels, self.weights = table[LABEL].values, weights / weights[: self.fitted].mean()
         rate = np.average(self.labels[: self.fitted], weights=self.weights[: self.fitted])
         self._effects: dict[Terms, Array] = {}
         self._move_to(np.full(len(self.labels), log_odds(np.clip(rate, 1e-6, 1 - 1e-6))))

@@ -35,7 +35,7 @@ from widerank_training.dataset.run import Run
 from widerank_training.dataset.seen import SeenRows
 from widerank_training.dataset.shards import downsample_negatives, rounds_per_epoch, write_shards
 from widerank_training.dataset.spill import concat_shuffled
-from widerank_training.dataset.split import Split
+from widerank_training.dataset.split import Split, with_more_validation
 from widerank_training.dataset.state import TrainingState
 from widerank_training.dataset.statistics import TrainingStatistics
 from widerank_training.dataset.summary import is_all_new, is_validation_stale, summarise
@@ -171,7 +171,8 @@ def _crosses(run: Run, fields: list[Field]) -> list[Cross]:
     if previous:
         kept = (cross for cross in previous.layout.crosses if set(cross.features) <= set(spec.features))
         return [Cross(features=cross.features) for cross in kept]
-    found = find_crosses(fields, run.prepared.sample, run.prepared.validation)
+    rows = run.prepared.sample, run.prepared.validation
+    found = find_crosses(fields, *(rows if spec.data.validation else with_more_validation(*rows)))
     lines = [f"  - {in_yaml(g.members)}  # validation loss -{g.share:.2%}" for g in found]
     heading = "Found these crosses; paste them into the spec to keep them:\ncrosses:"
     say("\n".join([heading, *lines]) if found else "No cross helps on validation rows:\ncrosses: []")

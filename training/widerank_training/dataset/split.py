@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from widerank_core.column import Array, Column, Table, concat_rows, keep_rows
+from widerank_core.column import Array, Column, Table, concat_rows, keep_rows, row_count
 from widerank_core.hashing import uniform
 from widerank_core.io.rows import LABEL, SAMPLING_WEIGHT, TIME
 from widerank_training.dataset.spill import FINGERPRINT, SPLIT_KEY, Spill, concat_shuffled, sampled
@@ -19,6 +19,7 @@ from widerank_training.dataset.spill import FINGERPRINT, SPLIT_KEY, Spill, conca
 _SHARES, _CLICKS = (0.05, 0.1), 500
 _ROWS_TO_PLACE_THE_CUTS = 1_000_000
 _MOST_ROWS, _MOST_EXTRA_CLICKS = 200_000, 5_000
+_ENOUGH_TO_JUDGE_CROSSES = 10_000
 
 Part = Literal["training", "validation", "test"]
 
@@ -90,6 +91,22 @@ class Split:
             return keep_rows(table, self.is_in(part, table) & (table[FINGERPRINT].values <= shares * 2.0**64))
 
         return concat_shuffled(map(drawn, tables))
+
+
+def with_more_validation(training: Table, validation: Table) -> tuple[Table, Table]:
+    """Doubles few validation rows with the training rows just before them. Both stay in a random order.
+
+    A cross must stand out from the noise of these rows, so a small log needs all that it can spare.
+    """
+    rows = row_count(validation)
+    if rows >= _ENOUGH_TO_JUDGE_CROSSES or SAMPLING_WEIGHT in validation:
+        return training, validation
+    times, draws = _order_keys(training)
+    first = np.lexsort((draws, times))[-max(1, min(rows, len(times) // 8))]
+    is_lent = Cut(times[first], draws[first]).is_reached(times, draws)
+    if is_lent.all():
+        return training, validation
+    return keep_rows(training, ~is_lent), concat_shuffled([keep_rows(training, is_lent), validation])
 
 
 def _order_keys(table: Table) -> tuple[Array, Array]:
