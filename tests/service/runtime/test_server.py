@@ -34,7 +34,9 @@ def test_a_killed_worker_is_replaced_and_sigterm_finishes_requests(shared_store)
         assert service.process.wait(30) == 0
 
 
-def test_it_ends_with_its_terminal_unless_under_nohup(shared_store):
+def test_it_ends_with_its_terminal_unless_under_nohup(shared_store, request):
+    inherited = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # The tests may run under nohup themselves.
+    request.addfinalizer(lambda: signal.signal(signal.SIGHUP, inherited))
     with Service(shared_store) as service:
         os.killpg(service.process.pid, signal.SIGHUP)
         assert service.process.wait(30) == 0
