@@ -13,6 +13,7 @@ from widerank_core.spec.loading import apply_override, spec_from_mapping
 from widerank_core.spec.schema import Spec
 from widerank_core.store.bundle import MANIFEST, Bundle, Manifest, Probe
 from widerank_core.store.store import Store
+from widerank_training.dataset.log import with_settled_features
 from widerank_training.dataset.prepare import prepare
 from widerank_training.dataset.previous import PreviousVersion
 from widerank_training.dataset.run import Run
@@ -33,7 +34,9 @@ def train(spec: Spec, store: Store, warm_from: int | None, resume: bool, promoti
         if cluster:
             stack.enter_context(cluster.release_workers_on_failure())
         store.check_name(spec)
-        previous = PreviousVersion(store.bundle(warm_from), spec) if warm_from else None
+        earlier = store.bundle(warm_from) if warm_from else None
+        spec = with_settled_features(spec, earlier.manifest.spec if earlier else None)
+        previous = PreviousVersion(earlier, spec) if earlier else None
         if previous:
             say(f"Continuing from version {warm_from}")
         workers = cluster.size if cluster else 1

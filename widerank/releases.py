@@ -16,6 +16,7 @@ from widerank_core.sources.catalog_writer import add_columns, write_catalog
 from widerank_core.spec.overrides import with_reading_overrides
 from widerank_core.store.bundle import MANIFEST
 from widerank_core.store.store import Experiment, Store
+from widerank_training.dataset.unfamiliar import UnfamiliarValues
 
 
 def dry_run(store: Store, version: int, catalog: Catalog | None) -> None:
@@ -96,10 +97,14 @@ def replace_catalog(store: Store, path: Path, overrides: Sequence[str] = (), for
     """Returns the number of items. The file must suit every version that serves."""
     with store.draft() as folder:
         first, *_ = store.state().serving or store.versions()[-1:] or [store.live_version()]
-        spec = store.bundle(first).manifest.spec
+        bundle = store.bundle(first)
         # These describe the log. A catalog has a header of its own.
-        spec = with_reading_overrides(spec, ["data.columns=[]", "data.skip_rows=0", *overrides])
-        items = write_catalog(path, spec, Catalog(folder))
+        spec = with_reading_overrides(
+            bundle.manifest.spec, ["data.columns=[]", "data.skip_rows=0", "data.format=null", *overrides]
+        )
+        watch = UnfamiliarValues(bundle, spec)
+        items = write_catalog(path, spec, Catalog(folder), watch.add_batch)
+        watch.warn_of_catalog()
         with store.locked():
             if not force and items < (before := _catalog_items(store)) / 2:
                 raise WiderankError(

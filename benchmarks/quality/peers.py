@@ -10,7 +10,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss, roc_auc_score
 
 from widerank_core.column import Column, concat_rows
-from widerank_core.io.rows import LABEL, labelled_sources, open_logs, read_labelled
+from widerank_core.io.labelled import labelled_sources, read_labelled
+from widerank_core.io.rows import LABEL, open_logs
 from widerank_core.spec.loading import spec_from_mapping
 
 

@@ -16,12 +16,13 @@ class Column:
 
     values: Array
     offsets: Array | None = None
+    weights: Array | None = None  # Of a weighted list: one for each value.
 
     @classmethod
-    def of_lists(cls, values: Array, lengths: Array) -> "Column":
+    def of_lists(cls, values: Array, lengths: Array, weights: Array | None = None) -> "Column":
         offsets = np.zeros(len(lengths) + 1, np.int64)
         np.cumsum(lengths, out=offsets[1:])
-        return cls(values, offsets)
+        return cls(values, offsets, weights)
 
     @classmethod
     def concat(cls, columns: Sequence["Column"]) -> "Column":
@@ -30,7 +31,10 @@ class Column:
         values = np.concatenate([column.values for column in columns])
         if all(column.offsets is None for column in columns):
             return cls(values)
-        return cls.of_lists(values, np.concatenate([column.lengths for column in columns]))
+        weights = None
+        if any(column.weights is not None for column in columns):
+            weights = np.concatenate([column.weights_or_ones for column in columns])
+        return cls.of_lists(values, np.concatenate([column.lengths for column in columns]), weights)
 
     def __len__(self) -> int:
         return len(self.values) if self.offsets is None else len(self.offsets) - 1
@@ -50,6 +54,10 @@ class Column:
         """The row that each value belongs to."""
         return np.repeat(np.arange(len(self)), self.lengths)
 
+    @property
+    def weights_or_ones(self) -> Array:
+        return np.ones(len(self.values), np.float32) if self.weights is None else self.weights
+
     def split_rows(self) -> list["Column"]:
         """A column of one row for each row."""
         if len(self) == 1:
@@ -59,7 +67,16 @@ class Column:
         return [self.slice(row, row + 1) for row in range(len(self))]
 
     def with_values(self, values: Array) -> "Column":
+        """Without the weights."""
         return Column(values, self.offsets)
+
+    def keep_values(self, mask: Array) -> "Column":
+        return self._lists_of(mask, np.bincount(self.owners[mask], minlength=len(self)))
+
+    def _lists_of(self, places: Any, lengths: Array) -> "Column":
+        return Column.of_lists(
+            self.values[places], lengths, None if self.weights is None else self.weights[places]
+        )
 
     def take(self, rows: Array) -> "Column":
         if self.offsets is None:
@@ -68,13 +85,14 @@ class Column:
         lengths = self.offsets[rows + 1] - starts
         ends = lengths.cumsum()
         places = np.arange(ends[-1] if len(ends) else 0) + np.repeat(starts - ends + lengths, lengths)
-        return Column.of_lists(self.values[places], lengths)
+        return self._lists_of(places, lengths)
 
     def slice(self, start: int, stop: int) -> "Column":
         if self.offsets is None:
             return Column(self.values[start:stop])
         offsets = self.offsets[start : stop + 1]
-        return Column(self.values[offsets[0] : offsets[-1]], offsets - offsets[0])
+        weights = None if self.weights is None else self.weights[offsets[0] : offsets[-1]]
+        return Column(self.values[offsets[0] : offsets[-1]], offsets - offsets[0], weights)
 
 
 Table = dict[str, Column]

@@ -16,6 +16,10 @@ class Deep(Protocol):
     table: Array
     width: int
 
+    def weighted(self, graph: Builder, rows: str, weights: str) -> str:
+        """Table rows times their weights, in float32 and on the table's scale."""
+        ...
+
     def from_mean(self, graph: Builder, mean: str) -> str:
         """A mean of table rows, given in float64, as an input of the first layer."""
         ...
@@ -58,6 +62,9 @@ class Float32Deep:
         assert weights.embeddings is not None
         self._layout, self._weights = layout, weights
         self.table, self.width = weights.embeddings, len(weights.layers[0].bias)
+
+    def weighted(self, graph: Builder, rows: str, weights: str) -> str:
+        return graph.op("Mul", rows, weights)
 
     def from_mean(self, graph: Builder, mean: str) -> str:
         return graph.cast(mean, np.float32)

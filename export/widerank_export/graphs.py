@@ -21,7 +21,7 @@ def write_graphs(folder: Path, layout: Layout, weights: Weights[Array], deep: De
         if deep:
             graph.output(f"{side}_half", _half(graph, side, own, deep), deep.dtype, None, deep.width)
         if weights.wide is not None:
-            graph.output(f"{side}_wide", _wide_parts(graph, own), np.float32, None, None)
+            graph.output(f"{side}_wide", _wide_parts(graph, own, weights.wide), np.float32, None, None)
         graph.save(folder / f"{side}.onnx")
     graph = Builder(tables)
     _pair(graph, layout.of_side("pair"), weights, deep)
@@ -56,22 +56,39 @@ def _for_each_row(graph: Builder, layout: Layout, row: object) -> str:
     )
 
 
-def _wide_parts(graph: Builder, layout: Layout) -> str:
+def _wide_parts(graph: Builder, layout: Layout, table: Array) -> str:
     parts = []
     if layout.singles:
         indices = _indices(graph, layout)
         # For single numbers, GatherElements is several times faster than Gather.
         values = graph.op("GatherElements", graph.table("wide"), graph.op("Reshape", indices, [-1]))
         parts.append(graph.op("Reshape", values, [-1, len(layout.singles)]))
-    for kind, columns in (("list", layout.lists), ("cross", layout.crosses)):
-        if columns:
-            parts.append(_summed_wide(graph, kind, len(columns)))
+    if layout.linear_terms:
+        parts[0] = graph.op("Add", parts[0], _linear_terms(graph, layout, table))
+    if layout.lists:
+        parts.append(_summed_wide(graph, "list", len(layout.lists), layout.has_weighted_lists))
+    if layout.crosses:
+        parts.append(_summed_wide(graph, "cross", len(layout.crosses)))
     return graph.side_by_side(parts) if parts else _for_each_row(graph, layout, np.zeros((1, 1), np.float32))
 
 
-def _summed_wide(graph: Builder, kind: str, columns: int) -> str:
+def _dense(graph: Builder, layout: Layout) -> str:
+    return graph.input("quantiles", np.float32, None, len(layout.dense))
+
+
+def _linear_terms(graph: Builder, layout: Layout, table: Array) -> str:
+    """[n, single-valued fields]. In float64, so that no rounding depends on a row's place."""
+    kernel, places = np.zeros((len(layout.dense), len(layout.singles))), layout.places_of_dense
+    for place, index in layout.linear_terms:
+        kernel[place, places[place]] = table[index]
+    return graph.cast(graph.op("MatMul", graph.cast(_dense(graph, layout), np.float64), kernel), np.float32)
+
+
+def _summed_wide(graph: Builder, kind: str, columns: int, is_weighted: bool = False) -> str:
     """[n, columns]"""
     values = graph.op("GatherElements", graph.table("wide"), graph.input(f"{kind}_rows", np.int64, None))
+    if is_weighted:
+        values = graph.op("Mul", values, graph.input(f"{kind}_weights", np.float32, None))
     sums = graph.cast(_list_sums(graph, values, kind, np.zeros(1)), np.float32)
     return graph.op("Transpose", graph.op("Reshape", sums, [columns, -1]))
 
@@ -93,6 +110,9 @@ def _half(graph: Builder, side: Side, layout: Layout, deep: Deep) -> str:
         parts.append(graph.op("Flatten", graph.op("Gather", graph.table("embeddings"), indices)))
     if layout.lists:
         values = graph.op("Gather", graph.table("embeddings"), graph.input("list_rows", np.int64, None))
+        if layout.has_weighted_lists:
+            weights = graph.op("Unsqueeze", graph.input("list_weights", np.float32, None), [1])
+            values = deep.weighted(graph, values, weights)
         sums = _list_sums(graph, values, "list", np.zeros((1, dimensions)))
         stops, starts = (
             graph.op("Slice", "list_offsets", [1], [_END]),
@@ -103,7 +123,7 @@ def _half(graph: Builder, side: Side, layout: Layout, deep: Deep) -> str:
         by_list = graph.op("Reshape", means, [len(layout.lists), -1, dimensions])
         parts.append(graph.op("Flatten", graph.op("Transpose", by_list, perm=[1, 0, 2])))
     if layout.dense:
-        parts.append(deep.from_dense(graph, graph.input("quantiles", np.float32, None, len(layout.dense))))
+        parts.append(deep.from_dense(graph, _dense(graph, layout)))
     if not parts:
         return _for_each_row(graph, layout, deep.empty_half(side))
     return deep.half(graph, side, graph.side_by_side(parts))

@@ -80,6 +80,11 @@ class Int8Deep:
         kernel, bias = weights.layers[-1]
         self._last = ((kernel * steps[:, None]).astype(np.float32), bias)
 
+    def weighted(self, graph: Builder, rows: str, weights: str) -> str:
+        """In whole steps, whose sums are exact."""
+        signed = graph.op("Sub", graph.cast(rows, np.float32), np.float32(_ZERO))
+        return graph.op("Add", graph.op("Round", graph.op("Mul", signed, weights)), np.float32(_ZERO))
+
     def from_mean(self, graph: Builder, mean: str) -> str:
         return graph.cast(graph.op("Add", mean, 0.5), np.uint8)
 

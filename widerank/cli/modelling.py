@@ -112,10 +112,12 @@ def evaluate(
     as_json: JsonOption = False,
 ) -> None:
     """Measure a version on labelled files."""
+    from widerank_training.dataset.unfamiliar import UnfamiliarValues
     from widerank_training.evaluation.evaluate import Evaluator, evaluate
 
     loaded, spec, paths = _opened(store, version, overrides, files)
-    metrics = evaluate(paths, spec, Evaluator(loaded.model.logits, loaded.manifest.position_logits))
+    model = Evaluator(loaded.model.logits, loaded.manifest.position_logits)
+    metrics = evaluate(paths, spec, model, UnfamiliarValues(loaded.bundle, spec))
     show(as_json, {"version": loaded.version} | metrics, f"Version {loaded.version}:\n{figures(metrics)}")
 
 
@@ -129,10 +131,11 @@ def predict(
     as_json: JsonOption = False,
 ) -> None:
     """Write the files' rows, in order, with a score column, as .csv or .parquet."""
+    from widerank_training.dataset.unfamiliar import UnfamiliarValues
     from widerank_training.evaluation.predict import predict
 
     loaded, spec, paths = _opened(store, version, overrides, files)
-    rows = predict(paths, spec, loaded.model.logits, output)
+    rows = predict(paths, spec, loaded.model.logits, output, UnfamiliarValues(loaded.bundle, spec))
     result = {"version": loaded.version, "rows": rows, "output": str(output)}
     show(as_json, result, f"Wrote {rows:,} rows to {output}, scored by version {loaded.version}.")
 

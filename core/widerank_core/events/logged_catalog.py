@@ -12,8 +12,8 @@ from widerank_core.errors import WiderankError
 from widerank_core.features.kinds.category import Category
 from widerank_core.features.vocabulary import find
 from widerank_core.io.cells import ArrowCells, python_values
-from widerank_core.io.formats import DECIMAL_KEY
 from widerank_core.io.names import find_column
+from widerank_core.io.parquet import DECIMAL_KEY
 
 
 class LoggedCatalog:

@@ -24,7 +24,7 @@ class Encoded:
 
     indices: Array  # [n, single-valued fields], into the embedding and wide tables.
     dense: Array  # [n, dense inputs]
-    lists: list[Column]  # The indices of each list field.
+    lists: list[Column]  # The indices of each list field, with their weights if it has any.
     crosses: list[Column]  # The indices of each cross's terms, into the wide table.
 
     def __len__(self) -> int:
@@ -60,7 +60,7 @@ class Encoder:
             column = table[field.feature]
             indices = field.indices(column.values) if query is None else looked_up[query]
             if field.is_list:
-                lists.append(column.with_values(indices + field.offset))
+                lists.append(Column(indices + field.offset, column.offsets, field.list_weights(column)))
             else:
                 singles.append(indices)
             if field.dense_width:

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol, TypeVar
+from typing import Any, ClassVar, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -32,6 +32,9 @@ class Cells(Protocol):
 
     def flattened(self) -> tuple["Cells", Array] | None:
         """If the file stores real lists: all of their items, and each list's length."""
+
+    def as_numbers(self) -> Array | None:
+        """If the file stores real numbers. A null is NaN."""
 
 
 @dataclass(frozen=True)
@@ -69,6 +72,7 @@ class Feature(Section):
     is_categorical: ClassVar[bool] = False  # It parses to hashes of text, so a value can be unknown.
     has_decimal_mark: ClassVar[bool] = False  # A file's `data.decimal` applies to it.
     is_id: ClassVar[bool] = False  # One value can name a user or an item.
+    joins_crosses: ClassVar[bool] = True
 
     @abstractmethod
     def parse(self, values: Sequence[Any]) -> Column:
@@ -114,6 +118,15 @@ class Feature(Section):
         return {}
 
     @property
+    def is_settled(self) -> bool:
+        """False while a key is left for the log to decide."""
+        return True
+
+    def settled_by(self, column: Column) -> Self:
+        """With those keys as these parsed values show them, if they do."""
+        return self
+
+    @property
     def learns_vocabulary(self) -> bool:
         return False
 
@@ -131,6 +144,10 @@ class Feature(Section):
         """Equal for features that parse a raw value alike. A catalog's files are named by this very text."""
         keys = {"separator": "|", "format": None} | {key: getattr(self, key) for key in self.parsing_keys}
         return " ".join(map(str, [self.type, *keys.values()]))
+
+    def request_schema(self) -> dict[str, Any]:
+        """`json_schema`, narrowed by its keys."""
+        return self.json_schema
 
     def spec_keys(self) -> dict[str, Any]:
         """Its keys as a spec would state them."""

@@ -2,7 +2,9 @@
 
 from typing import ClassVar
 
-from widerank_core.column import Array
+import numpy as np
+
+from widerank_core.column import Array, Column
 from widerank_core.records import Record
 from widerank_core.sections import Side
 
@@ -12,6 +14,11 @@ OOV_INDEX = 1  # Out of vocabulary, which users see as "unknown".
 FIRST_VALUE_INDEX = 2
 
 Spellings = dict[int, str]  # The text behind the category keys that training noted.
+
+
+def counted_indices(values: Array) -> Array:
+    """For whole numbers from 0, with NaN for missing."""
+    return np.where(np.isnan(values), MISSING_INDEX, values + FIRST_VALUE_INDEX).astype(np.int64)
 
 
 class Field(Record):
@@ -32,13 +39,26 @@ class Field(Record):
 
     # Each feature has one main field. It joins crosses, and counts the missing and unknown values.
     is_main: ClassVar[bool] = True
-    # How many numbers it gives the deep part directly, beside its embedding.
-    dense_width: ClassVar[int] = 0
-    missing_dense: ClassVar[float] = 0.0  # What each of those is for a missing value.
+    missing_dense: ClassVar[float] = 0.0  # What each of its dense numbers is for a missing value.
+    # Whether those enter the wide part too. Their weights are then the field's last rows of the wide table.
+    is_linear: ClassVar[bool] = False
     # Whose weights a value gets if training never saw it.
     fallback_index: ClassVar[int] = MISSING_INDEX
     # The spec's key that makes the field smaller.
     size_key: ClassVar[str] = "training.max_vocabulary"
+
+    @property
+    def dense_width(self) -> int:
+        """How many numbers it gives the deep part directly, beside its embedding."""
+        return 0
+
+    @property
+    def is_weighted(self) -> bool:
+        return False
+
+    def list_weights(self, column: Column) -> Array | None:
+        """If it `is_weighted`, what each value of a list counts for: float32, from -1 to 1."""
+        return None
 
     def indices(self, values: Array) -> Array:
         """int64, from 0 to `size`."""

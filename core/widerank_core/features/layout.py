@@ -83,6 +83,23 @@ class Layout(Record):
         return [field for field in self.fields for _ in range(field.dense_width)]
 
     @cached_property
+    def places_of_dense(self) -> list[int]:
+        """For each of those numbers, its field's place among `singles`."""
+        return [place for place, field in enumerate(self.singles) for _ in range(field.dense_width)]
+
+    @cached_property
+    def linear_terms(self) -> list[tuple[int, int]]:
+        """The dense numbers that enter the wide part: each one's place among them, and its weight's index."""
+        indices = [
+            (f, f.offset + f.size - f.dense_width + n) for f in self.fields for n in range(f.dense_width)
+        ]
+        return [(place, index) for place, (field, index) in enumerate(indices) if field.is_linear]
+
+    @cached_property
+    def has_weighted_lists(self) -> bool:
+        return any(field.is_weighted for field in self.lists)
+
+    @cached_property
     def vocabularies(self) -> list[Field]:
         return [field for field in self.fields if field.table]
 

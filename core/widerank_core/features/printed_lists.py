@@ -1,4 +1,4 @@
-"""Lists in a text cell, as JSON, Python, NumPy, DuckDB and Spark print them."""
+"""Lists in a text cell, as JSON, Python, NumPy, Postgres, DuckDB and Spark print them."""
 
 import re
 from itertools import islice
@@ -10,16 +10,26 @@ _QUOTES = ("'", '"')
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _ITEM = re.compile(rf"""{_QUOTED}|[^\s,\[\]'"][^,\[\]]*+""")
 _LIST = re.compile(rf"\[\s*+(?:(?:{_ITEM.pattern})[,\s]*+)*+\]")
-_SPACED_NUMBERS = re.compile(r"\[\s*+(?:(?:-?[0-9][0-9.]*+|nan)\s*+)++\]")
+_SPACED_NUMBERS = re.compile(r"\[\s*+(?:(?:-?[0-9][0-9.]*+(?:e[+-][0-9]++)?|nan)\s*+)++\]")
+_SHORTENED = re.compile(r"[0-9'.],?\s++\.\.\.,?\s++[0-9'-]")
 _ESCAPE = re.compile(r"""\\(x[0-9a-f]{2}|u[0-9a-fA-F]{4}|U00(?:0[0-9a-f]|10)[0-9a-f]{4}|[bfnrt\\/'"])""")
 _LONGEST_ESCAPE = len(r"\ud83d\ude00")
 _CONTROLS = dict(zip("bfnrt", "\b\f\n\r\t", strict=True))
+_NUMPY_SCALAR = re.compile(rf"{_QUOTED}|np\.\w++\(({_QUOTED}|[^()]*+)\)")
+_NUMPY_ARRAY = re.compile(r"array\((\[.*\])(?:,\s*(?:dtype|shape)=[^\[\]]*)?\)", re.DOTALL)
+# Only with a comma between quoted texts or numbers: "(not set)" is a value.
+_TUPLE = re.compile(rf"\((?:\s*+(?:{_QUOTED}|-?[0-9.]++|np\.\w++\([^()]*+\))(?:,|(?=\))))++\)")
+_OBJECT = re.compile(rf"\{{\s*+(?:{_QUOTED})\s*+:")
 _NOTHING = frozenset({"None", "nan", "NaN", "null", "NULL", "<NA>"})
 
 
 def printed_items(text: str, separator: str) -> list[str | None] | None:
     """None if the text is no printed list. At most one item more than the limit is read."""
-    text = text.strip()
+    if not (text := text.strip()).endswith(("]", "}", ")")):
+        return None
+    text = _in_brackets(text)
+    if _SHORTENED.search(text):
+        raise BadValue(f"{shown(text)} was shortened when it was printed; write it whole, as with tolist()")
     if _SPACED_NUMBERS.fullmatch(text):
         items = [number.removesuffix(".") for number in text[1:-1].split(maxsplit=MAX_LIST_VALUES)]
     elif _LIST.fullmatch(text):
@@ -29,6 +39,19 @@ def printed_items(text: str, separator: str) -> list[str | None] | None:
     else:
         return None
     return [None if item in _NOTHING else _unquoted(item) for item in items]
+
+
+def _in_brackets(text: str) -> str:
+    """Another form of a list, in the brackets of a plain one."""
+    if text in ("()", "set()"):
+        return "[]"
+    if _OBJECT.match(text):
+        raise BadValue(f"{shown(text)} is an object; if it gives each value a weight, set weight_separator")
+    if array := _NUMPY_ARRAY.fullmatch(text):
+        text = array[1]
+    elif text[0] + text[-1] == "{}" or ("," in text and _TUPLE.fullmatch(text)):
+        text = f"[{text[1:-1]}]"
+    return _NUMPY_SCALAR.sub(lambda found: found[1] or found[0], text) if "np." in text else text
 
 
 def _unquoted(item: str) -> str:

@@ -76,7 +76,8 @@ def _flat(name: str, columns: Sequence[Column]) -> Arrays:
         return {}
     joined = Column.concat(columns)
     offsets = np.arange(len(joined) + 1) if joined.offsets is None else joined.offsets
-    return {f"{name}_rows": joined.values, f"{name}_offsets": offsets}
+    flat = {f"{name}_rows": joined.values, f"{name}_offsets": offsets}
+    return flat if joined.weights is None else flat | {f"{name}_weights": joined.weights}
 
 
 class Sessions:

@@ -40,6 +40,10 @@ class ArrowCells:
         lengths = pc.list_value_length(self.array).fill_null(0).to_numpy().astype(np.int64)
         return ArrowCells(self.array.flatten(), self.decimal), lengths
 
+    def as_numbers(self) -> Array | None:
+        is_plain = pa.types.is_floating(self.array.type) or pa.types.is_integer(self.array.type)
+        return self.array.to_numpy(zero_copy_only=False) if is_plain else None
+
 
 def python_values(cells: pa.Array) -> list[Any]:
     if isinstance(cells.type, pa.JsonType):
@@ -53,7 +57,7 @@ def python_values(cells: pa.Array) -> list[Any]:
     elif pa.types.is_binary(cells.type):
         return [cell and cell.decode(errors="backslashreplace") for cell in cells.to_pylist()]
     try:
-        values: list[Any] = cells.to_pylist()
+        values: list[Any] = cells.to_pylist(maps_as_pydicts="lossy")
     except OverflowError:  # One by one, to name the cell.
         values = each(_within_the_calendar, cells)
     return values

@@ -36,8 +36,8 @@ def database(scratch: Path | None = None) -> Iterator[Database]:
             yield connection
 
 
-def stream(connection: Database, query: str, *parameters: object) -> Iterator[pa.RecordBatch]:
-    yield from connection.sql(query, params=list(parameters)).to_arrow_reader(BATCH_ROWS)
+def stream(connection: Database, query: str, parameters: object = None) -> Iterator[pa.RecordBatch]:
+    yield from connection.sql(query, params=parameters).to_arrow_reader(BATCH_ROWS)
 
 
 def insert(connection: Database, table: str, *columns: Array | Sequence[Any]) -> None:

@@ -7,9 +7,15 @@ from collections.abc import Sequence
 from widerank_core.errors import BadValue, shown
 
 
+def without_type(name: str) -> tuple[str, str | None]:
+    """RecBole's headers add a type to each name, as in `item_id:token`."""
+    typed = re.fullmatch(r"(.+):((?:token|float)(?:_seq)?)", name)
+    return (typed[1], typed[2]) if typed else (name, None)
+
+
 def folded(name: str) -> str:
     """`User ID`, `user-id` and `user_id` are one name."""
-    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFC", name).strip().casefold())
+    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFC", without_type(name.strip())[0]).casefold())
 
 
 def find_column(name: str, columns: Sequence[str]) -> int | None:

@@ -29,6 +29,8 @@ def read_table(path: Path) -> Table:
 
 def _to_arrow(column: Column) -> pa.Array:
     values = pa.array(column.values.ravel())
+    if column.weights is not None:
+        values = pa.StructArray.from_arrays([values, pa.array(column.weights)], ["value", "weight"])
     if column.offsets is not None:
         return pa.LargeListArray.from_arrays(column.offsets, values)
     if column.values.ndim == 1:
@@ -39,7 +41,8 @@ def _to_arrow(column: Column) -> pa.Array:
 
 def _from_arrow(array: pa.Array) -> Column:
     if pa.types.is_large_list(array.type):
-        return Column(array.values.to_numpy(), array.offsets.to_numpy())
+        values, *weights = array.values.flatten() if pa.types.is_struct(array.values.type) else [array.values]
+        return Column(values.to_numpy(), array.offsets.to_numpy(), *(part.to_numpy() for part in weights))
     if pa.types.is_fixed_size_list(array.type):
         return Column(array.values.to_numpy().reshape(len(array), array.type.list_size))
     return Column(array.to_numpy())

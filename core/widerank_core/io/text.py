@@ -1,4 +1,4 @@
-"""A text file's characters, and a way to hand them to DuckDB once they are tidied."""
+"""A text file's characters, and a way to hand them to DuckDB, which knows few encodings and compressions."""
 
 import io
 import os
@@ -11,18 +11,28 @@ from typing import TextIO
 import pyarrow as pa
 
 from widerank_core.errors import WiderankError
-from widerank_core.io.paths import compression_of
 
 LONGEST_LINE = 2**21
+COMPRESSIONS = {".gz": "gzip", ".zst": "zstd", ".bz2": "bz2"}
+_BLOCK_CHARACTERS = 2**21
+
+
+def _compression_of(path: Path) -> str | None:
+    return COMPRESSIONS.get(path.suffix.lower())
+
+
+def opening_bytes(path: Path) -> bytes:
+    with _opened(path, "latin-1") as text:
+        return text.read(64).encode("latin-1")
 
 
 def _open(path: Path, encoding: str, errors: str) -> TextIO:
-    stream = pa.input_stream(str(path), compression=compression_of(path), buffer_size=2**20)
+    stream = pa.input_stream(str(path), compression=_compression_of(path), buffer_size=2**20)
     return io.TextIOWrapper(stream, "utf-8-sig" if encoding == "utf-8" else encoding, errors)
 
 
 @contextmanager
-def opened(path: Path, encoding: str) -> Iterator[TextIO]:
+def _opened(path: Path, encoding: str) -> Iterator[TextIO]:
     """Decompressed and decoded, with every line ending in a newline character."""
     try:
         with _open(path, encoding, "strict") as text:
@@ -33,10 +43,11 @@ def opened(path: Path, encoding: str) -> Iterator[TextIO]:
             "set data.encoding, such as cp1252 or utf-16"
         ) from None
     except OSError as error:
-        if error.errno or not compression_of(path):
+        if error.errno or not _compression_of(path):
             raise WiderankError(f"cannot read {path}: {os.strerror(error.errno or 5)}") from None
         raise WiderankError(
-            f"{path} line {_readable_lines(path) + 1}: the {compression_of(path)} data is cut off or damaged "
+            f"{path} line {_readable_lines(path) + 1}: the {_compression_of(path)} data is cut off "
+            f"or damaged "
             "near here; copy the file again"
         ) from None
 
@@ -49,14 +60,23 @@ def _first_undecodable_line(path: Path, encoding: str) -> int:
 
 def _readable_lines(path: Path) -> int:
     lines = 0
-    with suppress(OSError), pa.input_stream(str(path), compression=compression_of(path)) as stream:
+    with suppress(OSError), pa.input_stream(str(path), compression=_compression_of(path)) as stream:
         while block := stream.read(4096):
             lines += block.count(b"\n")
     return lines
 
 
-def lines_of(text: TextIO) -> Iterator[str]:
-    return iter(lambda: text.readline(LONGEST_LINE), "")
+def lines_of(path: Path, encoding: str) -> Iterator[str]:
+    with _opened(path, encoding) as text:
+        yield from iter(lambda: text.readline(LONGEST_LINE), "")
+
+
+def blocks_of(path: Path, encoding: str, skipped_lines: int = 0) -> Iterator[str]:
+    """Many lines at a time."""
+    with _opened(path, encoding) as text:
+        for _ in range(skipped_lines):
+            text.readline(LONGEST_LINE)
+        yield from iter(lambda: text.read(_BLOCK_CHARACTERS) + text.readline(LONGEST_LINE), "")
 
 
 @contextmanager

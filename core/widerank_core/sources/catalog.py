@@ -56,7 +56,8 @@ class Catalog:
     def add(self, spec: Spec, name: str, column: Column) -> None:
         record = self.record()
         checksums = dict(record.checksums)
-        for file_name, array in zip(_file_names(spec, name), (column.values, column.offsets), strict=True):
+        arrays = (column.values, column.offsets, column.weights)
+        for file_name, array in zip(_file_names(spec, name), arrays, strict=True):
             if array is not None:
                 with replacing(self.folder / file_name) as draft:
                     np.save(draft, array)
@@ -76,16 +77,21 @@ class Catalog:
 
         table = {}
         for name in catalog_features(spec):
-            values, offsets = _file_names(spec, name)
-            if values not in checksums:
+            files = _file_names(spec, name)
+            if files[0] not in checksums:  # Until a command parses it again, as release 0.1 did.
+                files = _file_names(spec, name, rules="")
+            if files[0] not in checksums:
                 raise WiderankError(
                     f"the catalog is not ready for this version's feature {name}. `widerank promote` and "
                     "`experiment start` make it so; in Python, pass with_catalog=False"
                 )
-            table[name] = Column(mapped(values), mapped(offsets) if offsets in checksums else None)
+            table[name] = Column(
+                mapped(files[0]), *(mapped(f) if f in checksums else None for f in files[1:])
+            )
         return table
 
 
-def _file_names(spec: Spec, name: str) -> tuple[str, str]:
+def _file_names(spec: Spec, name: str, rules: str = "-2") -> list[str]:
+    """`rules` marks the edition of the value rules, so that a new version never gets an older parse."""
     stem = digest(f"{spec.item_id}\n{name}\n{spec.item[name].parser_id}".encode())
-    return f"{stem}.values.npy", f"{stem}.offsets.npy"
+    return [f"{stem}{rules}.{part}.npy" for part in ("values", "offsets", "weights")]

@@ -12,16 +12,16 @@ from widerank_core.errors import BadValue, DamagedStore, WiderankError, shown, s
 from widerank_core.hashing import MISSING_KEY
 from widerank_core.io.cells import ArrowCells, python_values
 from widerank_core.io.database import BATCH_ROWS
-from widerank_core.io.formats import DECIMAL_KEY
 from widerank_core.io.names import find_column
 from widerank_core.io.output import distinct_names, parquet_writer
-from widerank_core.io.rows import Source, open_logs, read_batches
+from widerank_core.io.parquet import DECIMAL_KEY
+from widerank_core.io.rows import ParsedBatch, Source, open_logs, read_batches
 from widerank_core.sources.catalog import Catalog, CatalogRecord, catalog_features
 from widerank_core.spec.schema import Spec
 
 
-def write_catalog(path: Path, spec: Spec, catalog: Catalog) -> int:
-    """Returns the number of items."""
+def write_catalog(path: Path, spec: Spec, catalog: Catalog, note: Callable[[ParsedBatch], None]) -> int:
+    """Returns the number of items. `note` sees each batch."""
     if not spec.item_id:
         raise WiderankError(
             "a catalog needs `item_id` in the spec: the item feature that a candidate's id fills"
@@ -34,6 +34,7 @@ def write_catalog(path: Path, spec: Spec, catalog: Catalog) -> int:
     with parquet_writer(catalog.items_file, schema) as write:
         for batch in read_batches(file, sources, all_columns=True):
             write(list(batch.cells.values()))
+            note(batch)
     items: int = pq.read_metadata(catalog.items_file).num_rows
     if not items:
         raise WiderankError(f"{path} has no rows")

@@ -1,5 +1,6 @@
 """Reading a spec from YAML, with errors that name the line."""
 
+import csv
 import glob
 import json
 import re
@@ -11,7 +12,8 @@ import yaml
 from pydantic import ValidationError
 
 from widerank_core.errors import WiderankError, shown, suggestion
-from widerank_core.sections import SpecProblem
+from widerank_core.features.kinds import FEATURE_KEYS
+from widerank_core.sections import SIDES, SpecProblem
 from widerank_core.spec.schema import Spec
 
 Keys = tuple[str | int, ...]
@@ -108,7 +110,7 @@ def apply_override(override: str, document: dict[str, Any]) -> Keys:
     path, equals, text = override.partition("=")
     if not equals:
         raise WiderankError(f"--set {override}: expected key=value, such as model.kind=wide")
-    *parents, last = path.strip().split(".")
+    *parents, last = _key_path(path.strip(), document)
     section = document
     for key in parents:
         if section.get(key) is None:
@@ -122,6 +124,16 @@ def apply_override(override: str, document: dict[str, Any]) -> Keys:
     is_yaml = text.lstrip().startswith(("[", "{", '"', "'")) or text in ("", "null", "~")
     section[last] = _read_yaml(text, f"--set {override}", {}) if is_yaml else text.strip() or text
     return (*parents, last)
+
+
+def _key_path(path: str, document: dict[str, Any]) -> list[str]:
+    """A feature's name may hold dots. Quotes settle a doubt, as in `context."device.type"`."""
+    side, *rest = next(csv.reader([path.replace("\n", " ")], delimiter=".")) or [""]
+    if side not in SIDES or len(rest) < 2:
+        return [side, *rest]
+    known, whole, stem = document.get(side) or (), ".".join(rest), ".".join(rest[:-1])
+    is_key = whole not in known and (stem in known or rest[-1] in FEATURE_KEYS)
+    return [side, stem, rest[-1]] if is_key else [side, whole]
 
 
 def _first_problem(error: ValidationError) -> tuple[Keys, str]:

@@ -28,11 +28,18 @@ Rate = Annotated[float, Field(gt=0)]
 Penalty = Annotated[float, Field(ge=0)]
 
 
+Format = Literal["csv", "tsv", "jsonl", "parquet"]
+Character = Annotated[str, Field(pattern=r"^[!-~]$")]
+
+
 class Data(Section):
     train: Names = ()
     validation: Names = ()
+    format: Format | None = None
     columns: Names = ()
-    delimiter: Annotated[str, Field(min_length=1, max_length=1, pattern=r"^[\t -!#-~]$")] | None = None
+    delimiter: Annotated[str, Field(min_length=1, max_length=1, pattern=r"^[\x01\t -!#-~]$")] | None = None
+    quote: Literal['"', "'", "none"] | None = None
+    escape: Character | None = None
     encoding: Annotated[str, AfterValidator(_check_encoding)] = "utf-8"
     skip_rows: int = Field(0, ge=0)
     decimal: Literal[".", ","] = "."
@@ -43,6 +50,7 @@ class Label(Section):
     column: Name
     positive: CategoryList = ("1", "true", "yes")
     negative: CategoryList = ("0", "false", "no")
+    out_of: Name | None = None  # With it, `column` counts the clicks among so many impressions.
 
     @model_validator(mode="after")
     def _two_classes(self) -> Self:
@@ -50,6 +58,8 @@ class Label(Section):
             self.positive and self.negative
         ):
             raise SpecProblem("list both `positive` and `negative`, so that a stray label is noticed")
+        if self.out_of and self.out_of == self.column:
+            raise SpecProblem("must name another column, which counts the impressions", "out_of")
         if both := {text.casefold() for text in self.positive} & {text.casefold() for text in self.negative}:
             raise SpecProblem(f"{shown(min(both))} is both positive and negative")
         return self
@@ -168,7 +178,7 @@ class Spec(Section):
             side = self.side_of(name)
             if name in self.context and name in self.item:
                 raise SpecProblem("is a context feature too; a feature has one side", "item", name)
-            if name == self.label.column:
+            if name in (self.label.column, self.label.out_of):
                 raise SpecProblem("the label cannot be a feature", side, name)
             if name == self.position:
                 raise SpecProblem("the position cannot be a feature: no request knows it", side, name)
@@ -199,6 +209,10 @@ class Spec(Section):
                 if name not in self.features:
                     hint = suggestion(name, self.features)
                     raise SpecProblem(f"{shown(name)} is not a feature.{hint}", "crosses", index)
+                if not (feature := self.features[name]).joins_crosses:
+                    raise SpecProblem(
+                        f"{shown(name)} is a {feature.type}, which joins no cross", "crosses", index
+                    )
             if frozenset(cross.features) in seen:
                 raise SpecProblem("this cross is listed twice", "crosses", index)
             seen.add(frozenset(cross.features))

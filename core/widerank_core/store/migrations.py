@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,8 @@ _RENAMED_HYPERPARAMETERS = {
     "averaging": "average_decay",
     "fading": "accumulator_decay",
 }
+# Values that format 1 took as written, so a probe that holds one no longer gets its stored score.
+_READ_OTHERWISE = re.compile(r'"(\\\\N|-?[0-9][.,0-9]*[eE]\+?[0-9]+)"')
 
 
 def migrate_served_model(content: dict[str, Any]) -> None:
@@ -36,6 +39,9 @@ def migrate_manifest(content: dict[str, Any]) -> None:
         for field in content["layout"]["fields"]:  # Likewise every field.
             if not field["edges"]:
                 del field["edges"]
+        content["probes"] = [
+            p for p in content["probes"] if not _READ_OTHERWISE.search(json.dumps(p["request"]))
+        ]
         stored = content.pop("settings").items()
         content["hyperparameters"] = {_RENAMED_HYPERPARAMETERS.get(key, key): value for key, value in stored}
         rate, rows = content["metrics"]["click_rate"], content["metrics"]["rows"]

@@ -55,9 +55,14 @@ async function describeModel() {
   document.querySelector("nav").hidden = document.querySelector("main").hidden = false;
 }
 
+function typed(feature, value) {
+  if (value === null || typeof value !== "object") return value ?? "";
+  const items = Array.isArray(value) ? value : Object.entries(value).map((pair) => pair.join(feature.weight_separator));
+  return items.join(feature.type === "vector" ? ", " : feature.separator ?? "|");
+}
+
 function field(name, feature, value) {
-  const text = Array.isArray(value) ? value.join(feature.separator ?? "|") : value ?? "";
-  const input = element("input", { value: text, autocomplete: "off", spellcheck: false, title: feature.type });
+  const input = element("input", { value: typed(feature, value), autocomplete: "off", spellcheck: false, title: feature.type });
   input.dataset.name = name;
   return element("label", {}, element("span", {}, name), input);
 }

@@ -118,6 +118,6 @@ def document(scorer: Scorer | None, has_key: bool) -> dict[str, Any]:
 
 def _features(features: dict[str, Feature]) -> dict[str, Any]:
     properties = {
-        name: feature.json_schema | {"description": feature.type} for name, feature in features.items()
+        name: feature.request_schema() | {"description": feature.type} for name, feature in features.items()
     }
     return {"type": "object", "properties": properties, "additionalProperties": False}

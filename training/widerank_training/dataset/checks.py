@@ -1,5 +1,6 @@
 """What `train` and `init` notice about single columns, each with a count and an example."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
@@ -20,12 +21,16 @@ _MOST_BINS = 256
 _NEARLY_ALL = 0.95
 _SUSPECT_AUC, _LEAKING_AUC = 0.97, 0.995
 _FEWEST_OF_A_CLASS = 10
+_OTHER_KINDS = {
+    r"-?[0-9]*\.[0-9]+(e[+-]?[0-9]+)?": "for an embedding, make its type vector",
+    r".+[:=]-?[0-9]*\.[0-9]+": "for values with weights, set its weight_separator",
+}
 _CHECKED_ROWS, _EXTRA_ROWS_OF_A_CLASS = 50_000, 1_000
 
 
 @dataclass(frozen=True)
 class Finding:
-    kind: Literal["missing", "distinct", "leak"]
+    kind: Literal["missing", "distinct", "leak", "kind"]
     text: str
 
 
@@ -73,7 +78,7 @@ def check_feature(
                 f"looks like a leak: alone, it gives the label away in {right.sum():,} of {rows:,} rows "
                 f"(such as {example(np.flatnonzero(right & (labels == 1)))}, which is positive)",
             )
-        unusual = _differs_from_the_usual(feature.value_keys(column))
+        unusual = differs_from_the_usual(feature.value_keys(column))
         if _all_positive_beyond_chance(labels[unusual], labels.mean()):
             return Finding(
                 "leak",
@@ -85,6 +90,12 @@ def check_feature(
             f"the others hold values such as {example(present)}" if len(present) else "it is always empty"
         )
         return Finding("missing", f"is missing in {missing.sum():,} of {rows:,} rows; {others}")
+    if (
+        feature.is_categorical
+        and column.offsets is not None
+        and (advice := _other_kind(list(known.values())))
+    ):
+        return Finding("kind", f"holds values such as {example(present)}, each its own category; {advice}")
     if feature.is_id and len(present) >= _FEWEST_ROWS:
         distinct = len(np.unique(column.values[present]))
         if distinct >= _NEARLY_ALL * len(present):
@@ -96,7 +107,18 @@ def check_feature(
     return None
 
 
-def _differs_from_the_usual(keys: Column) -> Array:
+def _other_kind(values: list[str]) -> str | None:
+    """For a list whose values are mostly floats, or end in one."""
+    for pattern, advice in _OTHER_KINDS.items():
+        if (
+            len(values) >= _FEWEST_ROWS
+            and sum(bool(re.fullmatch(pattern, v)) for v in values) > len(values) / 2
+        ):
+            return advice
+    return None
+
+
+def differs_from_the_usual(keys: Column) -> Array:
     values = keys.values[keys.starts]
     distinct, counts = np.unique(values, return_counts=True)
     differs: Array = values != distinct[counts.argmax()]

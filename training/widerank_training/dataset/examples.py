@@ -1,7 +1,7 @@
 """Training examples: a log's rows, encoded."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -56,7 +56,8 @@ def encode_examples(layout: Layout, tables: Mapping[str, Array], rows: Table) ->
     for piece in split_by_cross_terms(rows, layout.crossed, _PIECE_ROWS):
         encoded = encoder(piece, vocabularies)
         lists, crosses = (
-            [c.with_values(c.values.astype(np.int32)) for c in of] for of in (encoded.lists, encoded.crosses)
+            [replace(c, values=c.values.astype(np.int32)) for c in of]
+            for of in (encoded.lists, encoded.crosses)
         )
         yield Examples(
             Encoded(encoded.indices.astype(np.int32), encoded.dense, lists, crosses),

@@ -11,10 +11,12 @@ from widerank_core.column import Table, keep_rows, row_count
 from widerank_core.errors import WiderankError
 from widerank_core.events.records import PERIOD_KEY
 from widerank_core.features.kinds.time import Time
-from widerank_core.io.paths import find_files, format_of
-from widerank_core.io.rows import Source, labelled_sources, open_logs, read_labelled
+from widerank_core.io.labelled import labelled_sources, read_labelled
+from widerank_core.io.paths import find_files
+from widerank_core.io.rows import Source, open_logs, read_batches
 from widerank_core.io.table_files import read_tables
 from widerank_core.progress import progress_bar, say
+from widerank_core.sections import SIDES
 from widerank_core.spec.schema import Spec
 from widerank_training.dataset.spellings import SpellingsByFeature, note_spellings
 from widerank_training.dataset.spill import Spill
@@ -100,8 +102,32 @@ class Log:
 
 def logged_period(path: Path) -> tuple[float, float] | None:
     """Of a file that `dataset` wrote."""
-    metadata = (pq.read_schema(path).metadata or {}) if format_of(path) == "parquet" else {}
+    is_parquet = path.suffix.lower() in (".parquet", ".pq") and path.stat().st_size
+    metadata = (pq.read_schema(path).metadata or {}) if is_parquet else {}
     if PERIOD_KEY not in metadata:
         return None
     since, until = map(float, metadata[PERIOD_KEY].split())
     return since, until
+
+
+def with_settled_features(spec: Spec, earlier: Spec | None) -> Spec:
+    """Fill in what the spec leaves to the log, such as a vector's length."""
+    features = dict(spec.features)
+    for name, feature in spec.features.items():
+        if not feature.is_settled:
+            sources = {name: Source(name, feature.parse_cells)}
+            batches = (
+                b
+                for file in open_logs(log_files(spec)[0], spec, sources)
+                for b in read_batches(file, sources)
+            )
+            attempts = (feature.settled_by(batch.table[name]) for batch in batches)
+            before = earlier.features.get(name) if earlier else None
+            found = next((attempt for attempt in attempts if attempt.is_settled), before)
+            if not found or found.type != feature.type:
+                raise WiderankError(
+                    f"column {name} is always empty; remove it, or state its length in the spec"
+                )
+            features[name] = found
+    sides = {side: {name: features[name] for name in getattr(spec, side)} for side in SIDES}
+    return Spec.model_validate({key: getattr(spec, key) for key in Spec.model_fields} | sides)

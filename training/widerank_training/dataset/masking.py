@@ -67,7 +67,7 @@ class Masker:
         self._feature_of = [self._features.index(field.feature) for field in singles]
         self._offsets = np.array([field.offset for field in singles], np.int32)
         self._to_missing = np.array([rates[field.feature].missing for field in singles], np.float32)
-        self._dense_fields = [singles.index(field) for field in layout.dense]
+        self._dense_fields = layout.places_of_dense
         self._missing_dense = np.array([field.missing_dense for field in layout.dense], np.float32)
 
     def __call__(self, encoded: Encoded, random: np.random.Generator) -> Encoded:
@@ -92,7 +92,7 @@ class Masker:
                 masked[name].with_values(masked[name].values << bit)
                 for bit, name in enumerate(cross.features)
             ]
-            crosses.append(_without(terms, combinations(members).values != 0))
+            crosses.append(terms.keep_values(combinations(members).values == 0))
         return Encoded(indices, dense, lists, crosses)
 
     def _mask_list(self, field: Field, column: Column, random: np.random.Generator) -> tuple[Column, Column]:
@@ -105,10 +105,7 @@ class Masker:
         )
         flags = column.with_values((unknown | dropped).astype(np.uint64))
         values[column.starts[emptied]], dropped[column.starts] = field.offset + MISSING_INDEX, False
-        return _without(column.with_values(values), dropped), flags
-
-
-def _without(column: Column, dropped: Array) -> Column:
-    return Column.of_lists(
-        column.values[~dropped], np.bincount(column.owners[~dropped], minlength=len(column))
-    )
+        weights = column.weights
+        if weights is not None:
+            weights = np.where(values == field.offset + MISSING_INDEX, np.float32(1), weights)
+        return Column(values, column.offsets, weights).keep_values(~dropped), flags

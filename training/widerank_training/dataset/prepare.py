@@ -39,6 +39,7 @@ from widerank_training.dataset.split import Split, with_more_validation
 from widerank_training.dataset.state import TrainingState
 from widerank_training.dataset.statistics import TrainingStatistics
 from widerank_training.dataset.summary import is_all_new, is_validation_stale, summarise
+from widerank_training.dataset.unfamiliar import UnfamiliarValues
 
 _VALUES_AT_ONCE = 10_000_000
 _STORED_TRAINING_ROWS = 8_192  # For the scales of int8.
@@ -61,6 +62,15 @@ def prepare(run: Run, workers: int) -> None:
     held_out = _hold_out(log, prepared)
     say(f"{statistics.rows:,} rows to train on ({statistics.positives:,} positive), {held_out:,} held out")
     leaks = _check_features(spec, prepared, log)
+    if previous:
+        watch = UnfamiliarValues(previous.bundle, spec)
+        watch.add(
+            prepared.sample,
+            lambda name, row: spec.features[name].to_raw(
+                prepared.sample[name].take(row), log.spellings[name]
+            ),
+        )
+        watch.warn()
 
     layout, tables = _lay_out(run, counts, statistics.rows)
     checks = 8 if statistics.rows > _LARGE_LOG_ROWS else 4
@@ -172,6 +182,7 @@ def _crosses(run: Run, fields: list[Field]) -> list[Cross]:
         kept = (cross for cross in previous.layout.crosses if set(cross.features) <= set(spec.features))
         return [Cross(features=cross.features) for cross in kept]
     rows = run.prepared.sample, run.prepared.validation
+    fields = [field for field in fields if spec.features[field.feature].joins_crosses]
     found = find_crosses(fields, *(rows if spec.data.validation else with_more_validation(*rows)))
     lines = [f"  - {in_yaml(g.members)}  # validation loss -{g.share:.2%}" for g in found]
     heading = "Found these crosses; paste them into the spec to keep them:\ncrosses:"

@@ -10,7 +10,8 @@ import numpy as np
 from widerank_core.column import Array, Table, concat_rows, keep_rows, row_count, take_rows
 from widerank_core.errors import WiderankError
 from widerank_core.inference.loaded_version import LoadedVersion
-from widerank_core.io.rows import LABEL, labelled_sources
+from widerank_core.io.labelled import labelled_sources
+from widerank_core.io.rows import LABEL
 from widerank_core.logits import log_losses, sigmoid
 from widerank_core.progress import say
 from widerank_core.sources.resolver import as_time

@@ -7,16 +7,19 @@ import pyarrow as pa
 
 from widerank_core.column import Array, Table
 from widerank_core.errors import WiderankError
-from widerank_core.io.formats import LogFile
+from widerank_core.io.log_file import LogFile
 from widerank_core.io.names import folded
 from widerank_core.io.output import as_texts, check_output, csv_writer, distinct_names, parquet_writer
 from widerank_core.io.rows import feature_sources, open_logs, read_batches
 from widerank_core.logits import sigmoid
 from widerank_core.progress import progress_bar
 from widerank_core.spec.schema import Spec
+from widerank_training.dataset.unfamiliar import UnfamiliarValues
 
 
-def predict(paths: Sequence[Path], spec: Spec, logits: Callable[[Table], Array], output: Path) -> int:
+def predict(
+    paths: Sequence[Path], spec: Spec, logits: Callable[[Table], Array], output: Path, watch: UnfamiliarValues
+) -> int:
     """Returns the number of rows. The output has every column that any of the files has."""
     check_output(output, [".csv", ".parquet"])
     if any(output.exists() and output.samefile(path) for path in paths):
@@ -27,8 +30,9 @@ def predict(paths: Sequence[Path], spec: Spec, logits: Callable[[Table], Array],
     types: dict[str, pa.DataType] = {}
     for file in files:
         for key, name, kind in zip(_keys(file), distinct_names(file.columns), file.types, strict=True):
-            names.setdefault(key, name)
-            types[key] = kind if types.get(key, kind) == kind else pa.string()
+            if name not in file.nested:
+                names.setdefault(key, name)
+                types[key] = kind if types.get(key, kind) == kind else pa.string()
     header = distinct_names(
         ["score_input" if name.casefold() == "score" else name for name in names.values()]
     )
@@ -40,8 +44,10 @@ def predict(paths: Sequence[Path], spec: Spec, logits: Callable[[Table], Array],
                 scores = pa.array(sigmoid(logits(batch.table)))
                 cells = dict(zip(_keys(file), batch.cells.values(), strict=True))
                 write([*(_as_type(cells.get(key), kind, len(scores)) for key, kind in types.items()), scores])
+                watch.add_batch(batch)
                 rows += len(scores)
                 show(rows, f"Scored {rows:,} rows")
+    watch.warn()
     return rows
 
 

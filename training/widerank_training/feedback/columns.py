@@ -101,6 +101,8 @@ class Columns:
             label = spec.label
             event = self.event or (label.column if label.column in spec.events else CLICK)
             self.labels[label.column] = LabelColumn(event, label.negative[0], label.positive[0])
+        if spec.label.out_of and self._add(spec.label.out_of, pa.int64()):
+            self.own[spec.label.out_of] = "impressions"
         for name, feature in spec.features.items():
             if self._add(name, arrow_type(feature), exact=True):
                 self.features[name] = feature

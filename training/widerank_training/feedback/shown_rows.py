@@ -105,6 +105,8 @@ class ShownRows:
                 return [impression.shuffled for impression in self._impressions]
             case "candidate_id":
                 return list(map(category, self._ids))
+            case "impressions":
+                return [1] * len(self._items)
             case "position":
                 return [item.position for item in self._items]
             case "event_value":

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from widerank_core.column import Column
+from widerank_core.features.layout import Layout
 from widerank_core.weights import Weights
 from widerank_training.dataset.examples import Examples
 from widerank_training.model.runtime import tf
@@ -21,22 +22,24 @@ class Ragged(NamedTuple):
     indices: Tensor
     owners: Tensor  # The example that each belongs to.
     offsets: Tensor
+    weights: Tensor  # Empty where the list has none.
 
     @classmethod
     def of(cls, *columns: Column) -> "Ragged":
-        """Each example's values of all the columns, as one list."""
+        """Each example's values of all the columns, as one list. Only a lone column may have weights."""
         values, owners = (
             np.concatenate(parts) for parts in zip(*((c.values, c.owners) for c in columns), strict=True)
         )
         order = owners.argsort(kind="stable")
         offsets = owners[order].searchsorted(np.arange(len(columns[0]) + 1))
-        return cls(*(array.astype(np.int32) for array in (values[order], owners[order], offsets)))
+        weights = np.empty(0, np.float32) if columns[0].weights is None else columns[0].weights
+        indices, owners = values[order].astype(np.int32), owners[order].astype(np.int32)
+        return cls(indices, owners, offsets.astype(np.int32), weights)
 
     def slice(self, start: Tensor, stop: Tensor) -> "Ragged":
         first, end = self.offsets[start], self.offsets[stop]
-        return Ragged(
-            self.indices[first:end], self.owners[first:end] - start, self.offsets[start : stop + 1] - first
-        )
+        owners, offsets = self.owners[first:end] - start, self.offsets[start : stop + 1] - first
+        return Ragged(self.indices[first:end], owners, offsets, self.weights[first:end])
 
 
 class TableRows(NamedTuple):
@@ -67,10 +70,11 @@ class Batch(NamedTuple):
         lists, crosses = (tuple(part.slice(start, stop) for part in of) for of in (self.lists, self.crosses))
         return Batch._make([*(values[start:stop] for values in plain), lists, crosses])
 
-    def gather(self, weights: Weights[Tensor]) -> tuple["Batch", Weights[Tensor], TableRows]:
+    def gather(self, layout: Layout, weights: Weights[Tensor]) -> tuple["Batch", Weights[Tensor], TableRows]:
         """This batch with small tables of only the rows that it reads, and which rows those are.
 
-        The tables' gradients are then dense and small, however large the whole tables are.
+        The tables' gradients are then dense and small, however large the whole tables are. The wide table's
+        ends with the weights of the layout's linear terms.
         """
         parts = [tf.reshape(self.indices, [-1]), *(part.indices for part in self.lists)]
         rows, places = tf.unique(tf.concat(parts, 0))
@@ -80,6 +84,8 @@ class Batch(NamedTuple):
             buckets, places = tf.unique(terms.indices)
             read = read._replace(wide=tf.concat([rows, buckets], 0))
             crosses.append(terms._replace(indices=places + tf.size(rows)))
+        if layout.linear_terms:
+            read = read._replace(wide=tf.concat([read.wide, [index for _, index in layout.linear_terms]], 0))
         batch = self._replace(
             indices=tf.reshape(singles, [tf.shape(self.indices)[0], self.indices.shape[1]]),
             lists=tuple(part._replace(indices=at) for part, at in zip(self.lists, lists, strict=True)),

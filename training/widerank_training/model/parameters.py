@@ -109,7 +109,8 @@ def fill_untrained_values(weights: Weights[Array], accumulators: Weights[Array],
     untrained = is_untrained(accumulator)
     for field in layout.fields:
         first = field.offset + FIRST_VALUE_INDEX
-        indices = first + np.flatnonzero(untrained[first : field.offset + field.size])
+        end = field.offset + field.size - field.dense_width * field.is_linear
+        indices = first + np.flatnonzero(untrained[first:end])
         for table in (weights.wide, weights.embeddings):
             if table is not None:
                 table[indices] = table[field.offset + field.fallback_index]

@@ -36,7 +36,7 @@ class Predictor:
 
         def more(start: Tensor, so_far: Tensor) -> tuple[Tensor, Tensor]:
             stop = tf.minimum(start + _ROWS_AT_ONCE, count)
-            batch, weights, _ = examples.slice(start, stop).gather(variables)
+            batch, weights, _ = examples.slice(start, stop).gather(self._layout, variables)
             return stop, tf.concat([so_far, logits(self._layout, weights, batch)], 0)
 
         shapes = (tf.TensorShape([]), tf.TensorShape([None]))

@@ -21,7 +21,7 @@ def logits(layout: Layout, weights: Weights[Tensor], batch: Batch, dropout: Drop
     """Section 3.3, joint training: the sum of both components' log odds. One value for each example."""
     total = weights.bias
     if weights.wide is not None:
-        total += wide_component(weights.wide, batch)
+        total += wide_component(layout, weights.wide, batch)
     if weights.embeddings is not None:
         total += deep_component(weights.layers, deep_input(layout, weights.embeddings, batch), dropout)
     if weights.positions is not None:
@@ -29,17 +29,20 @@ def logits(layout: Layout, weights: Weights[Tensor], batch: Batch, dropout: Drop
     return total
 
 
-def wide_component(weights: Tensor, batch: Batch) -> Tensor:
+def wide_component(layout: Layout, weights: Tensor, batch: Batch) -> Tensor:
     """Section 3.1: a linear model, y = w . [x, phi(x)].
 
-    Every input is 0 or 1, so y is the sum of the weights of the feature values and cross terms that are
-    present.
+    Most inputs are 0 or 1, so y is the sum of the weights of the feature values and cross terms that are
+    present. The others are the weights in a weighted list, and dense numbers such as a vector's.
     """
     terms = [tf.reduce_sum(tf.gather(weights, batch.indices), 1)]
-    for part in batch.lists + batch.crosses:
-        terms.append(
-            tf.math.unsorted_segment_sum(tf.gather(weights, part.indices), part.owners, tf.size(batch.labels))
-        )
+    is_weighted = [field.is_weighted for field in layout.lists] + [False] * len(batch.crosses)
+    for part, weighted in zip(batch.lists + batch.crosses, is_weighted, strict=True):
+        values = tf.gather(weights, part.indices)
+        values = values * part.weights if weighted else values
+        terms.append(tf.math.unsorted_segment_sum(values, part.owners, tf.size(batch.labels)))
+    if places := [place for place, _ in layout.linear_terms]:
+        terms.append(tf.linalg.matvec(tf.gather(batch.dense, places, axis=1), weights[-len(places) :]))
     return tf.add_n(terms)
 
 
@@ -49,9 +52,12 @@ def deep_input(layout: Layout, embeddings: Tensor, batch: Batch) -> Tensor:
     if embedded := len(layout.embedded_singles):
         singles = _embed(embeddings, tf.reshape(batch.indices[:, :embedded], [-1]))
         parts.append(tf.reshape(singles, [count, embedded * embeddings.shape[1]]))
-    parts += [
-        tf.sparse.segment_mean(embeddings, p.indices, p.owners, num_segments=count) for p in batch.lists
-    ]
+    for field, part in zip(layout.lists, batch.lists, strict=True):
+        if field.is_weighted:
+            weighted = _embed(embeddings, part.indices) * part.weights[:, None]
+            parts.append(tf.math.unsorted_segment_mean(weighted, part.owners, count))
+        else:
+            parts.append(tf.sparse.segment_mean(embeddings, part.indices, part.owners, num_segments=count))
     return tf.concat([*parts, batch.dense] if layout.dense else parts, 1)
 
 

@@ -3,32 +3,26 @@
 import glob
 import os
 import re
-from collections import Counter
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Container, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from widerank_core.column import Array, Column, Table
-from widerank_core.errors import BadValue, WiderankError, shown
-from widerank_core.features.feature import Feature, each
-from widerank_core.features.kinds.category import Category, category
-from widerank_core.features.kinds.number import Number
+from widerank_core.errors import BadValue, WiderankError
+from widerank_core.features.feature import Feature
+from widerank_core.features.kinds.category import Category
 from widerank_core.features.kinds.time import Time
 from widerank_core.files import replacing
 from widerank_core.io.cells import ArrowCells, python_values
 from widerank_core.io.names import folded
 from widerank_core.io.paths import find_files
-from widerank_core.io.rows import labels
-from widerank_core.limits import MAX_TEXT_CHARACTERS
-from widerank_core.progress import say
 from widerank_core.sections import SIDES
 from widerank_core.spec.loading import apply_override, spec_from_mapping
-from widerank_core.spec.schema import Label, Spec
-from widerank_training.dataset.checks import check_feature
+from widerank_core.spec.schema import Spec
 from widerank_training.schema import hints, roles
+from widerank_training.schema.label import draft_label
+from widerank_training.schema.left_out import why_unusable, why_useless
+from widerank_training.schema.lists import holds_weights
 from widerank_training.schema.sample import Sample, read_sample
 from widerank_training.schema.text import Draft, as_yaml
 from widerank_training.schema.types import kind_of
@@ -83,35 +77,36 @@ def _from_folder(pattern: str, folder: Path) -> str:
 
 
 def _draft(sample: Sample, given: Spec) -> Draft:
-    label_name = sample.files[0].columns[sample.files[0].require(given.label.column)]
-    label, clicks = _label(sample, label_name, given.label)
+    label, clicks = draft_label(sample, sample.name_of(given.label.column), given.label)
     draft = Draft(left_out=dict.fromkeys(sample.not_everywhere, "is not in every file"))
-    draft.settings["label"] = (
-        label.column if label == Label(column=label.column) else label.model_dump(mode="json")
+    keys = label.model_dump(
+        mode="json", exclude_defaults=not label.model_fields_set & {"positive"}, exclude_none=True
     )
-    stated = {folded(name): name for name in given.features}
-    reserved = {folded(name) for name in (label_name, given.weight, given.position) if name}
+    draft.settings["label"] = keys if len(keys) > 1 else label.column
+    stated = {folded(name): feature for name, feature in given.features.items()}
+    reserved = {folded(name) for name in (label.column, label.out_of, given.weight, given.position) if name}
     features: dict[str, Feature] = {}
     columns: Table = {}
-    for name, cells in sample.cells.items():
-        if folded(name) in reserved:
-            continue
-        feature = given.features.get(stated.get(folded(name), ""))
-        try:
-            values = python_values(cells)
-            if not feature and (why := _unusable(name, values)):
-                draft.left_out[name] = why
-                continue
-            guessed = feature or kind_of(name, values, clicks, given.data.decimal)
-            column = guessed.parse_cells(ArrowCells(cells, given.data.decimal))
-        except BadValue as error:
-            raise WiderankError(f"{sample.locate(error.index)}, column {name}: {error}") from None
-        if not feature and (why := _useless(name, guessed, column, values, clicks, sample)):
+    wrappers = _objects_of_features(sample, stated)
+    for name in sample.cells:
+        if folded(name) not in reserved and name not in wrappers:
+            try:
+                found = _read_column(sample, name, stated.get(folded(name)), clicks, given.data.decimal)
+            except BadValue as error:
+                raise WiderankError(f"{sample.locate(error.index)}, column {name}: {error}") from None
+            if isinstance(found, str):
+                draft.left_out[name] = found
+            else:
+                features[name], columns[name] = found
+    guessed = [name for name in features if folded(name) not in stated]
+    for name, role in roles.companions(guessed, features, columns, sample, clicks).items():
+        if not getattr(given, role) and role not in draft.settings:
+            draft.settings[role] = name
+            del features[name]
+    for name in filter(features.__contains__, guessed):
+        if why := why_useless(name, features[name], columns[name], clicks, sample):
             draft.left_out[name] = why
-        elif not feature and not given.position and _is_position(name, sample):
-            draft.settings["position"] = name
-        else:
-            features[name], columns[name] = guessed, column
+            del features[name]
     _assign_roles(draft, features, columns, given)
     if not draft.context and not draft.item:
         reasons = (
@@ -121,83 +116,26 @@ def _draft(sample: Sample, given: Spec) -> Draft:
     return draft
 
 
-def _label(sample: Sample, name: str, label: Label) -> tuple[Label, Array]:
-    try:
-        texts = each(category, python_values(sample.cells[name]))
-    except BadValue as error:
-        raise WiderankError(f"{sample.locate(error.index)}, column {name}: {error}") from None
-    counts = Counter(text.casefold() for text in texts)
-    usual = {text.casefold() for text in label.positive + label.negative}
-    is_stated = "positive" in label.model_fields_set
-    if (
-        len(counts) == 2
-        and "" not in counts
-        and not is_stated
-        and (not usual & counts.keys() or "-1" in counts)
-    ):
-        # The rarer value is the click, unless its own words deny it.
-        def negativity(text: str) -> tuple[bool, int]:
-            (other,) = counts.keys() - {text.casefold()}
-            return hints.denies(text, other), counts[text.casefold()]
-
-        positive, negative = sorted({text.casefold(): text for text in texts}.values(), key=negativity)
-        label = Label(column=label.column, positive=(positive,), negative=(negative,))
-        say(f"Warning: guessed that {shown(positive)} is the click and {shown(negative)} is not; check that.")
-    clicks = ArrowCells(sample.cells[name]).apply(partial(labels, label)).values
-    if len(strays := np.flatnonzero(np.isnan(clicks))):
-        first = int(strays[np.lexsort((sample.rows[strays], sample.file_numbers[strays]))[0]])
-        raise WiderankError(
-            f"{sample.locate(first)}, column {name}: {shown(texts[first])} is neither positive nor "
-            f"negative, like {len(strays):,} of {len(texts):,} rows. Mend them, or say which values are "
-            "which, as in --set 'label.positive=[4, 5]' --set 'label.negative=[1, 2, 3]'"
-        )
-    if clicks.min() == clicks.max():
-        raise WiderankError(
-            f"column {name} has a single class: {len(texts):,} rows are all like {shown(texts[0])}"
-        )
-    return label, clicks
+def _objects_of_features(sample: Sample, stated: Container[str]) -> set[str]:
+    """The columns that other ones replace: an object whose fields are features, or the fields of a map."""
+    replaced = set()
+    for parent in {name.rpartition(".")[0] for name in sample.files[0].nested} & sample.cells.keys():
+        fields = {name for name in sample.files[0].nested if name.startswith(f"{parent}.")}
+        is_map = folded(parent) in stated or holds_weights(python_values(sample.cells[parent][:2000]))
+        replaced |= fields if is_map else {parent}
+    return {name for name in replaced if folded(name) not in stated}
 
 
-def _unusable(name: str, values: list[Any]) -> str | None:
-    if name.startswith("#"):
-        return "has a name that starts with #, which a feature's cannot"
-    items = (item for value in values for item in (value if isinstance(value, list) else [value]))
-    if any(isinstance(item, dict | list) for item in items):
-        return "holds nested objects"
-    distinct = {"" if value is None else str(value).strip() for value in values}
-    if len(distinct) == 1:
-        return "has the same value in every row" if any(distinct) else "is always empty"
-    if hints.names_an_id(name) and len(distinct) >= max(20, 0.95 * len(values)):
-        return f"has {len(distinct):,} distinct values in {len(values):,} rows, like a row id"
-    if hints.names_a_model_output(name):
-        return "seems to come from the system that showed the item, and no request will know it"
-    if max(map(len, distinct)) > MAX_TEXT_CHARACTERS and any(" " in text for text in distinct):
-        return "holds long texts"
-    return None
-
-
-def _useless(
-    name: str, feature: Feature, column: Column, values: list[Any], clicks: Array, sample: Sample
-) -> str | None:
-    if (
-        isinstance(feature, Number)
-        and len(np.unique(column.values)) == len(column) >= 20
-        and not (column.values % 1).any()
-    ):
-        steps = np.diff(column.values[np.lexsort((sample.rows, sample.file_numbers))])
-        if (steps > 0).mean() > 0.99 or (steps < 0).mean() > 0.99 or np.ptp(column.values) < len(column):
-            return "numbers the rows"
-    finding = check_feature(
-        feature, column, clicks, np.arange(len(clicks)) % 2, feature.spellings(values[:2000])
-    )
-    return finding.text if finding and finding.kind != "missing" else None
-
-
-def _is_position(name: str, sample: Sample) -> bool:
-    try:
-        return roles.is_position(name, Number().parse_cells(ArrowCells(sample.cells[name])))
-    except BadValue:
-        return False
+def _read_column(
+    sample: Sample, name: str, stated: Feature | None, clicks: Array, decimal: str
+) -> tuple[Feature, Column] | str:
+    """Its feature and its parsed values, or why it can be no feature."""
+    values = python_values(sample.cells[name])
+    if not stated and (why := why_unusable(name, values)):
+        return why
+    feature = stated or kind_of(name, values, clicks, decimal, sample.declared_type(name))
+    column = feature.parse_cells(ArrowCells(sample.cells[name], decimal))
+    return feature if feature.is_settled else feature.settled_by(column), column
 
 
 def _assign_roles(draft: Draft, features: dict[str, Feature], columns: Table, given: Spec) -> None:

@@ -27,7 +27,22 @@ OF_A_REQUEST = USER | _words(
     "history hour weekday daytime weather location zip app"
 )
 OF_A_PAIR = _words("similarity affinity score distance match")
-POSITION = _words("position pos rank slot display shown list result")
+POSITION = _words(
+    "position pos rank slot display displayed show shown list result serp feed page impression imp "
+    "exposure in "
+    "on index idx"
+)
+TEXT = _words("query title name text description keywords headline search summary subject caption")
+IMPRESSIONS = _words("impressions impression imps imp views shows shown displays exposures trials pv count n")
+CLICKS = _words("clicks click clk conversions successes")
+_ROW_WEIGHT = _words("weight weights wt w count cnt freq frequency n")
+_OF_A_ROW = _words("row rows sample sampling instance example importance")
+_OUTCOME = _words(
+    "purchase purchased buy bought conversion converted order ordered cart checkout install installed like "
+    "liked follow share shared comment forward favorite collect dwell watch play revenue"
+)
+_BESIDE_AN_OUTCOME = _words("is has was did label flag add added to time ms seconds value amount")
+_MODEL_OUTPUT = _words("propensity probability prediction predicted pctr")
 _NEGATIVE = _words("no not non n f none neg negative bad down skip skipped ignored rejected view impression")
 
 
@@ -59,7 +74,24 @@ def names_a_model_output(name: str) -> bool:
         ["request", "id"],
         ["shuffled"],
     )
-    return own or suggests(name, _words("propensity probability prediction predicted pctr"))
+    return own or _only(name, _MODEL_OUTPUT, _words("score click ctr model logged logging action p"))
+
+
+def names_an_outcome(name: str) -> bool:
+    """Such as `purchase` or `is_like`, but not `past_purchases`."""
+    return _only(name, _OUTCOME, _BESIDE_AN_OUTCOME)
+
+
+def names_a_weight(name: str) -> bool:
+    return _only(name, _ROW_WEIGHT, _OF_A_ROW)
+
+
+def names_a_row_weight(name: str) -> bool:
+    return names_a_weight(name) and suggests(name, _OF_A_ROW)
+
+
+def _only(name: str, hint: frozenset[str], beside: frozenset[str]) -> bool:
+    return suggests(name, hint) and set(words_of(name)) <= hint | beside
 
 
 def names_the_id_of(name: str, things: frozenset[str]) -> bool:

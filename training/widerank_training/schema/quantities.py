@@ -7,10 +7,14 @@ often. A code's neighbours have nothing to do with each other.
 import numpy as np
 
 from widerank_core.column import Array
+from widerank_core.features.kinds.number import bucket_edges
+from widerank_core.logits import log_losses, log_odds
 
 _COMMON = 20  # Rows of one value.
 _FEW = 12  # Distinct values.
 _ODD_SHARE = 0.25
+_NEIGHBOURHOODS = 32
+_SIGMAS = 3
 
 
 def looks_like_codes(numbers: Array, labels: Array) -> bool:
@@ -48,3 +52,33 @@ def _click_rates_jump(counts: Array, clicks: Array) -> bool:
     odd = off_the_line**2 > 4 * (noise[1:-1] + (noise[:-2] + noise[2:]) / 4)
     # By chance, one in twenty is odd.
     return bool(odd.sum() >= max(4, 0.05 * len(odd) + 4 * np.sqrt(0.05 * len(odd)), 0.1 * len(odd)))
+
+
+def clicks_show_codes(numbers: Array, labels: Array) -> bool | None:
+    """Which predicts other rows' clicks better: each value's own click rate, or its neighbourhood's.
+
+    None where neither does, beyond noise, or where the values are so few that both are the same.
+    """
+    present = ~np.isnan(numbers)
+    numbers, labels = numbers[present], labels[present]
+    if len(np.unique(numbers)) <= _NEIGHBOURHOODS or not 0 < labels.mean() < 1:
+        return None
+    neighbourhoods = np.searchsorted(bucket_edges(numbers, _NEIGHBOURHOODS), numbers)
+    own, near = (
+        _losses_of_rates(np.unique(keys, return_inverse=True)[1], labels)
+        for keys in (numbers, neighbourhoods)
+    )
+    gains = near - own
+    sigmas = gains.mean() / (gains.std() / np.sqrt(len(gains)) + 1e-12)
+    base = log_losses(labels, np.array(log_odds(labels.mean()))).mean()
+    # Codes that were dealt out in some order have alike neighbours too, but their own rates tell far more.
+    if sigmas > _SIGMAS and base - own.mean() > 2 * (base - near.mean()):
+        return True
+    return False if sigmas < -_SIGMAS and near.mean() < base * 0.998 else None
+
+
+def _losses_of_rates(codes: Array, labels: Array) -> Array:
+    """Each row's log loss under the smoothed click rate of the other rows with its code."""
+    clicks, counts = np.bincount(codes, labels)[codes] - labels, np.bincount(codes)[codes] - 1
+    rates = (clicks + _COMMON * labels.mean()) / (counts + _COMMON)
+    return log_losses(labels, np.log(rates / (1 - rates)))

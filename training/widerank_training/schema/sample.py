@@ -10,7 +10,9 @@ import pyarrow as pa
 from widerank_core.column import Array
 from widerank_core.errors import WiderankError
 from widerank_core.hashing import uniform
-from widerank_core.io.formats import LogFile, open_log
+from widerank_core.io.formats import open_files
+from widerank_core.io.log_file import LogFile
+from widerank_core.io.names import without_type
 from widerank_core.io.output import as_texts
 from widerank_core.progress import progress_bar
 from widerank_core.spec.schema import Data
@@ -29,14 +31,20 @@ class Sample:
     file_numbers: Array
     rows: Array  # Each row's index within its file.
 
+    def name_of(self, name: str) -> str:
+        """A column's name in `cells`, from any spelling of it."""
+        return without_type(self.files[0].columns[self.files[0].require(name)])[0]
+
+    def declared_type(self, name: str) -> str | None:
+        """As a header in RecBole's form states it."""
+        return without_type(self.files[0].columns[self.files[0].require(name)])[1]
+
     def locate(self, index: int) -> str:
         return self.files[int(self.file_numbers[index])].locate(int(self.rows[index]))
 
 
 def read_sample(paths: Sequence[Path], data: Data, label: str) -> Sample:
-    files = [open_log(path, data, [label]) for path in paths]
-    for file in files:
-        file.require(label)
+    files = open_files(paths, data, [label])
     named = [name for name in files[0].columns if name]
     names = [name for name in named if all(file.find(name) is not None for file in files)]
     places = [[file.require(name) for name in names] for file in files]
@@ -69,7 +77,8 @@ def read_sample(paths: Sequence[Path], data: Data, label: str) -> Sample:
         c.combine_chunks() for c in table.take(table[0].to_numpy().argsort()).columns
     )
     others = [name for name in named if name not in names]
-    return Sample(files, dict(zip(names, cells, strict=True)), others, numbers.to_numpy(), indices.to_numpy())
+    plain = [without_type(name)[0] for name in names]
+    return Sample(files, dict(zip(plain, cells, strict=True)), others, numbers.to_numpy(), indices.to_numpy())
 
 
 def _in_one_type(cells: pa.Array, types: set[pa.DataType]) -> pa.Array:

@@ -11,12 +11,15 @@ import numpy as np
 from widerank_core.column import Array
 from widerank_core.errors import BadValue, shown
 from widerank_core.features.feature import Feature, each
+from widerank_core.features.kinds.boolean import BOOLEANS, Boolean
 from widerank_core.features.kinds.categories import Categories
 from widerank_core.features.kinds.category import Category, category
 from widerank_core.features.kinds.number import MISSING_WORDS, NUMBER, Number, numbers, with_decimal_point
+from widerank_core.features.kinds.text import Text
 from widerank_core.features.kinds.time import Time, epoch_seconds
 from widerank_training.schema import hints
-from widerank_training.schema.quantities import looks_like_codes
+from widerank_training.schema.lists import list_kind, reads_as_text
+from widerank_training.schema.quantities import clicks_show_codes, looks_like_codes
 
 _TRIED = 2_000  # Distinct values.
 _COMPACT_TIMES = ("%Y%m%d", "%y%m%d%H", "%Y%m%d%H", "%Y%m%d%H%M", "%Y%m%d%H%M%S", "%y%m%d")
@@ -31,10 +34,19 @@ _LEADING_ZERO = re.compile(r"0[0-9]")
 _MOSTLY = 0.98
 
 
-def kind_of(name: str, values: Sequence[Any], labels: Array, decimal: str) -> Feature:
-    """Raises BadValue where the values have more than one reading, or a few of them are broken."""
-    if any(isinstance(value, list) for value in values):
-        return Categories()
+def kind_of(name: str, values: Sequence[Any], labels: Array, decimal: str, declared: str | None) -> Feature:
+    """Raises BadValue where the values have more than one reading, or a few of them are broken.
+
+    `declared` is the type that a header in RecBole's form states.
+    """
+    if declared in ("token_seq", "float_seq"):
+        return (
+            Categories(separator=" ")
+            if declared == "token_seq"
+            else list_kind(name, values) or Categories(separator=" ")
+        )
+    if any(isinstance(value, list | dict) for value in values):
+        return list_kind(name, values) or Categories()
     if any(isinstance(value, date) for value in values):
         return Time()
     # Not by the value rules: to them a whole float past 2^53 is a broken id, and here it may be a quantity.
@@ -43,16 +55,19 @@ def kind_of(name: str, values: Sequence[Any], labels: Array, decimal: str) -> Fe
     distinct = [text for text in dict.fromkeys(texts) if text.lower() not in MISSING_WORDS]
     if not distinct:
         return Category()
+    if {BOOLEANS.get(text.lower()) for text in distinct} == {0.0, 1.0}:
+        return Boolean()
+    if declared == "token":
+        return Category()
     try:
         if time := _time(name, distinct[:_TRIED]):
             return time
         if _are_numbers(name, distinct, texts, decimal):
             parsed = numbers(each(with_decimal_point, texts) if decimal == "," else texts)
-            return Category() if _are_codes(name, distinct, parsed, labels) else Number()
+            return Category() if not declared and _are_codes(name, distinct, parsed, labels) else Number()
     except _Unclear as unclear:
         raise BadValue(f"{shown(unclear.text)} {unclear.reason}", texts.index(unclear.text)) from None
-    separator = _separator(distinct[:_TRIED])
-    return Categories(separator=separator) if separator else Category()
+    return list_kind(name, distinct) or (Text() if reads_as_text(name, distinct[:_TRIED]) else Category())
 
 
 class _Unclear(Exception):
@@ -117,7 +132,7 @@ def _are_numbers(name: str, distinct: list[str], texts: list[str], decimal: str)
             "could be a number with a decimal comma, or a list. For a number, pass --set data.decimal=, and "
             f"for a list, --set 'context.{name}={{type: categories, separator: \",\"}}'",
         )
-    if hints.names_an_id(name):
+    if hints.names_an_id(name) or list_kind(name, distinct):
         return False
     # A stray word must not turn a column of amounts into categories unnoticed.
     strays, is_amount = (
@@ -139,23 +154,12 @@ def _are_codes(name: str, distinct: list[str], parsed: Array, labels: Array) -> 
         return True
     if (parsed % 1 > 0).any():
         return False
+    if hints.names_the_id_of(name, hints.USER | hints.ITEM):
+        return True
     if np.nanmax(np.abs(parsed)) >= 2**53:
         return all(text.lstrip("-").isdigit() for text in distinct)
+    if (verdict := clicks_show_codes(parsed, labels)) is not None:
+        return verdict
     if hints.suggests(name, hints.QUANTITY) != hints.suggests(name, hints.KIND):
         return hints.suggests(name, hints.KIND)
-    is_an_id = hints.names_the_id_of(name, hints.USER | hints.ITEM)
-    return is_an_id or looks_like_codes(parsed, labels)
-
-
-def _separator(texts: list[str]) -> str | None:
-    """A list's values turn up again in other lists. Words of a name or an address mostly do not."""
-    if all(text == "[]" or Categories(separator="\0").items(text) != [text] for text in texts):
-        return "|"  # Printed lists need none.
-    for separator in "|;, ":
-        lists = [[item.strip() for item in text.split(separator)] for text in texts]
-        items, several = [item for parts in lists for item in parts], sum(len(parts) > 1 for parts in lists)
-        recur = len(set(items)) < 0.7 * len(items) and len(set(map(len, lists))) > 1
-        are_ids = all(any(map(str.isdigit, item)) for item in items)
-        if several >= 0.2 * len(texts) and (separator == "|" or are_ids or (recur and separator != " ")):
-            return separator
-    return None
+    return looks_like_codes(parsed, labels)

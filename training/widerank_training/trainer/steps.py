@@ -87,7 +87,7 @@ class Trainer:
 
     def _step(self, batch: Batch, given: OptimizerInputs, dropout: Dropout | None) -> Tensor:
         """The loss is summed, so that L1 and the accumulators mean the same at any batch size."""
-        batch, weights, rows = batch.gather(self.variables.weights)
+        batch, weights, rows = batch.gather(self._layout, self.variables.weights)
         with tf.GradientTape() as tape:
             tape.watch(weights.flat())
             outputs = logits(self._layout, weights, batch, dropout)

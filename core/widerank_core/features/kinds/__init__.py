@@ -7,19 +7,24 @@ from pydantic import BeforeValidator, SerializeAsAny
 from widerank_core.errors import shown, suggestion
 from widerank_core.features.feature import Feature
 from widerank_core.features.field import Field
+from widerank_core.features.kinds.boolean import Boolean
 from widerank_core.features.kinds.categories import Categories
 from widerank_core.features.kinds.category import Category
 from widerank_core.features.kinds.number import Number
+from widerank_core.features.kinds.text import Text
 from widerank_core.features.kinds.time import Time
+from widerank_core.features.kinds.vector import Vector
+from widerank_core.features.kinds.weighted import WeightedCategories
 from widerank_core.sections import SpecProblem
 
 KINDS: dict[str, type[Feature]] = {
-    kind.model_fields["type"].default: kind for kind in (Category, Categories, Number, Time)
+    kind.model_fields["type"].default: kind
+    for kind in (Category, Categories, Number, Boolean, Time, Text, Vector)
 }
 _FIELD_TYPES = {
     field.model_fields["kind"].default: field for kind in KINDS.values() for field in kind.field_types
 }
-_KEYS = {key for kind in KINDS.values() for key in kind.model_fields}
+FEATURE_KEYS = set(WeightedCategories.model_fields).union(*(kind.model_fields for kind in KINDS.values()))
 
 
 def as_feature(data: Any) -> Feature:
@@ -32,8 +37,10 @@ def as_feature(data: Any) -> Feature:
     if not (kind := KINDS.get(str(name))):
         reason = f"should be one of {', '.join(KINDS)}; got {shown(name)}.{suggestion(str(name), KINDS)}"
         raise SpecProblem(reason, "type", unknown=name)
-    keys = {key: value for key, value in keys.items() if value is not None or key not in _KEYS}
-    if foreign := (keys.keys() & _KEYS) - kind.model_fields.keys():
+    keys = {key: value for key, value in keys.items() if value is not None or key not in FEATURE_KEYS}
+    if kind is Categories and "weight_separator" in keys:
+        kind = WeightedCategories
+    if foreign := (keys.keys() & FEATURE_KEYS) - kind.model_fields.keys():
         raise SpecProblem(f"does not apply to a feature of type {name}", min(foreign), unknown=min(foreign))
     return kind.model_validate(keys)
 

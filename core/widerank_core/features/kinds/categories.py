@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import chain
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -31,23 +31,23 @@ class Categories(Category):
         "maxItems": MAX_LIST_VALUES,
         "examples": [["a7", 42], ["b"]],
     }
-    python_type = list[str]
-    parsing_keys = ("separator",)
+    python_type: ClassVar[Any] = list[str]
+    parsing_keys: ClassVar[tuple[str, ...]] = ("separator",)
     is_id = False
 
     def parse(self, values: Sequence[Any]) -> Column:
         is_plain = set(map(type, values)) == {list} and max(map(len, values)) <= MAX_LIST_VALUES
         lists = values if is_plain else each(self.items, values)
         lengths = np.fromiter(map(len, lists), np.int64, len(lists))
-        return _as_lists(lambda: category_keys(list(chain.from_iterable(lists))), lengths)
+        return as_lists(lambda: category_keys(list(chain.from_iterable(lists))), lengths)
 
     def parse_cells(self, cells: Cells) -> Column:
         if not (flattened := cells.flattened()):
             return cells.apply(self.parse)
         items, lengths = flattened
         if lengths.max(initial=0) > MAX_LIST_VALUES:
-            raise _too_long(int(lengths.argmax()))
-        return _as_lists(lambda: Category().parse_cells(items).values, lengths)
+            raise too_long(int(lengths.argmax()))
+        return as_lists(lambda: Category().parse_cells(items).values, lengths)
 
     def items(self, value: object) -> Sequence[Any]:
         """The raw items of one value: a real list, separated text, or a printed list."""
@@ -58,12 +58,12 @@ class Categories(Category):
             items = list(value)
         elif not isinstance(value, str):
             items = (value,)
-        elif "[" in value and (printed := printed_items(value, self.separator)) is not None:
+        elif (printed := printed_items(value, self.separator)) is not None:
             items = printed
         else:
             items = value.split(self.separator, MAX_LIST_VALUES)
         if len(items) > MAX_LIST_VALUES:
-            raise _too_long(0)
+            raise too_long(0)
         return items
 
     def canonical(self, values: Sequence[Any]) -> Sequence[Any]:
@@ -73,8 +73,7 @@ class Categories(Category):
         return [spellings[key] for key in column.values.tolist() if key in spellings] or None
 
     def typical(self, column: Column, spellings: Spellings, rank: int) -> Any:
-        keys = np.roll(np.array(most_common(column, spellings), np.uint64), -rank)
-        return self.to_raw(Column(keys[: min(int(np.median(column.lengths)), _EXAMPLE_VALUES)]), spellings)
+        return self.to_raw(typical_list(column, spellings, rank), spellings)
 
     def spellings(self, values: Sequence[Any]) -> Spellings:
         return super().spellings([item for value in values for item in self.items(value)])
@@ -84,20 +83,26 @@ class Categories(Category):
         return (self.separator,)
 
 
-def _as_lists(item_keys: Callable[[], Array], lengths: Array) -> Column:
+def typical_list(column: Column, spellings: Spellings, rank: int) -> Column:
+    keys = np.roll(np.array(most_common(column, spellings), np.uint64), -rank)
+    return Column(keys[: min(int(np.median(column.lengths)), _EXAMPLE_VALUES)])
+
+
+def as_lists(item_keys: Callable[[], Array], lengths: Array, weights: Array | None = None) -> Column:
     """From all the lists' items end to end. A bad item is reported at its list's index."""
     try:
-        keys = Column.of_lists(item_keys(), lengths)
+        keys = Column.of_lists(item_keys(), lengths, weights)
     except BadValue as error:
         error.index = int(lengths.cumsum().searchsorted(error.index, side="right"))
         raise
     kept = keys.values != MISSING_KEY
     if kept.all() and lengths.all():
         return keys
-    lengths = np.bincount(keys.owners[kept], minlength=len(keys))
-    values = np.insert(keys.values[kept], lengths.cumsum()[lengths == 0], MISSING_KEY)
-    return Column.of_lists(values, np.maximum(lengths, 1))
+    keys = keys.keep_values(kept)
+    gaps = keys.starts[keys.lengths == 0]
+    weights = None if keys.weights is None else np.insert(keys.weights, gaps, 1)
+    return Column.of_lists(np.insert(keys.values, gaps, MISSING_KEY), np.maximum(keys.lengths, 1), weights)
 
 
-def _too_long(index: int) -> BadValue:
+def too_long(index: int) -> BadValue:
     return BadValue(f"the list is longer than the limit of {MAX_LIST_VALUES:,} values", index)

@@ -4,6 +4,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Sequence
+from datetime import date
 from decimal import Decimal
 from itertools import groupby
 from typing import Annotated, Any, Self
@@ -22,6 +23,10 @@ from widerank_core.limits import MAX_TEXT_CHARACTERS
 from widerank_core.sections import Buckets, SpecProblem, as_list
 
 _WHOLE_WITH_ZEROS = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
+# 4.00638E+12, as a spreadsheet rounds a long id. A hex id such as 1234e567 has neither mark nor sign.
+_ROUNDED = re.compile(r"-?[0-9](?:[.,][0-9]+[eE]\+?|[eE]\+)[0-9]+")
+_MAY_BE_ROUNDED = re.compile(rb"e\+|[.,][0-9]+e")
+DATABASE_NULL = "\\N"
 _PRINTABLE_ASCII = bytes(range(32, 127))
 _SHORT_TEXT = 64
 _LARGEST_EXACT_FLOAT = 2**53
@@ -43,7 +48,20 @@ class VocabularyField(Field):
     """Each value of a vocabulary has its own index. Crosses use the key, so they need no look-up."""
 
     kind: str = "vocabulary"
+    typical_weight: float | None = None  # Of a weighted list: the median size of its weights.
     fallback_index = OOV_INDEX
+
+    @property
+    def is_weighted(self) -> bool:
+        return self.typical_weight is not None
+
+    def list_weights(self, column: Column) -> Array | None:
+        """w / (|w| + typical), which keeps their order and their sign, whatever their scale."""
+        if self.typical_weight is None:
+            return None
+        weights = column.weights_or_ones
+        bounded = weights / (np.abs(weights) + np.float32(self.typical_weight))
+        return np.where(column.values == MISSING_KEY, np.float32(1), bounded)
 
     def cross_values(self, values: Array) -> Array:
         return values
@@ -151,21 +169,35 @@ def category(value: object) -> str:
         return category(float(str(value)) if isinstance(value, np.floating) else value.item())
     if isinstance(value, Decimal):
         return str(int(value)) if value == value.to_integral_value() else f"{value:f}"
+    if type(value) is date:
+        return value.isoformat()
     raise BadValue(f"expected one text, number or boolean, not {shown(value)}")
 
 
-def _text_category(text: str) -> str:
-    text = text.strip()
-    if len(text) > MAX_TEXT_CHARACTERS:
+def trimmed(text: str) -> str:
+    if len(text := text.strip()) > MAX_TEXT_CHARACTERS:
         raise BadValue(f"{shown(text)} is longer than the limit of {MAX_TEXT_CHARACTERS:,} characters")
+    return text
+
+
+def _text_category(text: str) -> str:
+    text = trimmed(text)
     if not text.isascii():
-        return _normalised(text)
+        return normalised(text)
+    if text == DATABASE_NULL:
+        return ""
+    if ("+" in text or "." in text or "," in text) and _ROUNDED.fullmatch(text):
+        raise BadValue(
+            f"{shown(text)} is an id that a spreadsheet has rounded, so different ids have become "
+            f"one. Export "
+            "the column again, as text"
+        )
     if "." in text and (whole := _WHOLE_WITH_ZEROS.fullmatch(text)):
         return _whole_float(float(whole[1]))
     return text.lower() if len(text) in (4, 5) and text.lower() in ("true", "false") else text
 
 
-def _normalised(text: str) -> str:
+def normalised(text: str) -> str:
     """NFC.
 
     Python puts combining marks in order in quadratic time, so those of a long text are sorted first.
@@ -209,6 +241,8 @@ def _already_canonical(values: Sequence[Any]) -> list[bytes] | None:
         return None
     lowered = raw.lower()
     if b".0" in raw or (lowered != raw and (b"true" in lowered or b"false" in lowered)):
+        return None
+    if b"\\N" in raw or ((b"+" in raw or b"." in raw or b"," in raw) and _MAY_BE_ROUNDED.search(lowered)):
         return None
     step = MAX_TEXT_CHARACTERS // 2  # A text past the limit would fill a whole step.
     if any(raw.find(b"\n", at, at + step) < 0 for at in range(0, len(raw) - step, step)):

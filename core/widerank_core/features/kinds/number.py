@@ -18,7 +18,7 @@ from widerank_core.features.feature import Cells, Feature, Observed, each
 from widerank_core.features.field import FIRST_VALUE_INDEX, MISSING_INDEX, Field, Spellings
 from widerank_core.sections import SpecProblem
 
-MISSING_WORDS = frozenset({"", "na", "n/a", "nan", "null", "?"})
+MISSING_WORDS = frozenset({"", "na", "n/a", "nan", "null", "?", "\\n"})
 # Each branch starts differently, so that matching takes linear time.
 NUMBER = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
 _DECIMAL_COMMA = re.compile(r"[+-]?[0-9.]*,[0-9]+")
@@ -58,8 +58,11 @@ class QuantileField(BucketField):
 
     kind: str = "fine_buckets"
     is_main = False
-    dense_width = 1
     missing_dense = 0.5
+
+    @property
+    def dense_width(self) -> int:
+        return 1
 
     @cached_property
     def quantile_by_index(self) -> Array:

@@ -6,7 +6,9 @@ import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, time
+from functools import partial
 from typing import Annotated, Any
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import numpy as np
 from dateutil import parser
@@ -15,8 +17,8 @@ from pydantic import AfterValidator
 from widerank_core.column import Array, Column
 from widerank_core.errors import BadValue, shown
 from widerank_core.features.feature import Feature, Observed, each
-from widerank_core.features.field import FIRST_VALUE_INDEX, MISSING_INDEX, Field, Spellings
-from widerank_core.features.kinds.category import category
+from widerank_core.features.field import FIRST_VALUE_INDEX, Field, Spellings, counted_indices
+from widerank_core.features.kinds.category import category, trimmed
 from widerank_core.features.kinds.number import MISSING_WORDS, NUMBER, Number, numbers
 from widerank_core.sections import Name, Section, SpecProblem
 
@@ -25,6 +27,18 @@ _LATEST_EPOCH = datetime(2100, 1, 1, tzinfo=UTC).timestamp()
 _FIRST_SECOND = datetime(1, 1, 1, tzinfo=UTC).timestamp()
 _LAST_SECOND = datetime(9999, 12, 31, 23, 59, 59, tzinfo=UTC).timestamp()
 _YEAR = re.compile(r"(?<![0-9])[0-9]{4}(?![0-9])")
+_EPOCH_UNITS = ("s", "ms", "us", "ns")
+_NAMED_ZONE = re.compile(r"(?: |\[)(UTC|[A-Z][A-Za-z]+(?:/[A-Za-z0-9_+-]+){1,2})\]?$")
+# Hours east of UTC. CST, IST and BST are left out, as each names several zones.
+_ABBREVIATED_ZONES = {"WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9} | {
+    "EST": -5,
+    "EDT": -4,
+    "MST": -7,
+    "MDT": -6,
+    "PST": -8,
+    "PDT": -7,
+}
+_ZONE_OFFSETS = {"UTC": 0, "GMT": 0} | {name: 3600 * hours for name, hours in _ABBREVIATED_ZONES.items()}
 _LONGEST_TIME = 80
 _THURSDAY = 3  # The weekday of 1 January 1970, counted from Monday.
 
@@ -46,7 +60,7 @@ class HourField(Field):
     kind: str = "hour"
 
     def indices(self, values: Array) -> Array:
-        return _as_indices(values // 3600 % 24)
+        return counted_indices(values // 3600 % 24)
 
     def describe(self, value: Array, spellings: Spellings) -> str | None:
         hour = int(self.indices(value)[0]) - FIRST_VALUE_INDEX
@@ -58,11 +72,7 @@ class WeekdayField(Field):
     is_main = False
 
     def indices(self, values: Array) -> Array:
-        return _as_indices((values // 86400 + _THURSDAY) % 7)
-
-
-def _as_indices(parts: Array) -> Array:
-    return np.where(np.isnan(parts), MISSING_INDEX, parts + FIRST_VALUE_INDEX).astype(np.int64)
+        return counted_indices((values // 86400 + _THURSDAY) % 7)
 
 
 class Time(Feature):
@@ -114,7 +124,9 @@ def epoch_seconds(value: object, time_format: str | None = None) -> float:
     """Seconds since 1970 in UTC, or NaN for missing. A time without a zone is in UTC."""
     if isinstance(value, date):
         return _seconds(value if isinstance(value, datetime) else datetime.combine(value, time()))
-    text = category(value)
+    # A category's rules would take a large epoch for a rounded id.
+    text = trimmed(str(value)) if isinstance(value, str | float) else category(value)
+    text = text.removesuffix(".0") if text.removesuffix(".0").isdigit() else text
     if text.lower() in MISSING_WORDS:
         return math.nan
     if time_format:
@@ -127,7 +139,7 @@ def epoch_seconds(value: object, time_format: str | None = None) -> float:
     if NUMBER.fullmatch(text):
         return _plausible_epoch(text)
     try:
-        return _seconds(datetime.fromisoformat(text))
+        return _seconds(_iso_time(text))
     except (ValueError, OverflowError):
         if time_format:
             raise BadValue(f"{shown(value)} does not fit the time format {shown(time_format)}") from None
@@ -138,7 +150,8 @@ def times(values: Sequence[Any], time_format: str | None) -> Array:
     if len(values) > 4 and not time_format:
         with suppress(BadValue):  # Not all numbers: the rule below reads each value.
             seconds = numbers(values)
-            seconds[seconds >= _LATEST_EPOCH] /= 1000
+            for _ in _EPOCH_UNITS[1:]:
+                seconds[seconds >= _LATEST_EPOCH] /= 1000
             if not ((seconds < _EARLIEST_EPOCH) | (seconds >= _LATEST_EPOCH)).any():
                 return seconds
     return np.array(each(lambda value: epoch_seconds(value, time_format), values), np.float64)
@@ -150,12 +163,25 @@ def _seconds(moment: datetime) -> float:
     return min(max(seconds, _FIRST_SECOND), _LAST_SECOND)
 
 
+def _iso_time(text: str) -> datetime:
+    """A zone's name may follow, as in `12:00 Europe/Berlin`. An offset before it wins."""
+    if len(text) > _LONGEST_TIME or not (named := _NAMED_ZONE.search(text)):
+        return datetime.fromisoformat(text)
+    moment = datetime.fromisoformat(text[: named.start()])
+    try:
+        return moment if moment.tzinfo else moment.replace(tzinfo=ZoneInfo(named[1]))
+    except (ZoneInfoNotFoundError, OSError):
+        raise BadValue(f"{shown(named[1])} is no known time zone") from None
+
+
 def _plausible_epoch(text: str) -> float:
-    for seconds in (float(text), float(text) / 1000):
+    seconds = float(text)
+    for _ in _EPOCH_UNITS:
         if _EARLIEST_EPOCH <= seconds < _LATEST_EPOCH:
             return seconds
+        seconds /= 1000
     raise BadValue(
-        f"{shown(text)} is not a plausible time in epoch seconds or milliseconds; "
+        f"{shown(text)} is not a plausible time in epoch {', '.join(_EPOCH_UNITS)}; "
         'if it spells a date, give its `format` in the spec, such as "%y%m%d%H"'
     )
 
@@ -169,11 +195,12 @@ def _spelled_date(text: str) -> float:
     # dateutil reads GMT+2 as two hours west, which is not what people mean by it.
     if not year or len(text) > _LONGEST_TIME or re.search(r"[A-Z]{3}[+-]", text):
         raise unreadable
+    parse = partial(parser.parse, tzinfos=_ZONE_OFFSETS)
     try:
         with warnings.catch_warnings(action="error"):  # An unknown zone is only a warning.
             # Two defaults expose a missing day or month.
-            month_first, again = (parser.parse(text, default=datetime(2000, n, n)) for n in (1, 3))
-            day_first = parser.parse(text, dayfirst=year.start() > 0)
+            month_first, again = (parse(text, default=datetime(2000, n, n)) for n in (1, 3))
+            day_first = parse(text, dayfirst=year.start() > 0)
         if month_first != again:
             raise unreadable
         if month_first == day_first:

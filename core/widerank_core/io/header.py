@@ -9,15 +9,15 @@ from widerank_core.io.names import folded
 from widerank_core.io.text import LONGEST_LINE
 from widerank_core.spec.schema import Data
 
-_DELIMITERS = ",\t;|"
+_DELIMITERS = ",\t;|\x01"  # The last is Hive's.
 csv.field_size_limit(LONGEST_LINE)
 
 
 @dataclass(frozen=True)
-class Dialect:
+class Header:
     delimiter: str
     columns: list[str]
-    lines_before_rows: int
+    lines: int  # Before the first row.
     titles: list[str]  # The text above the header or the first row, which is skipped.
 
 
@@ -25,17 +25,15 @@ def is_blank(cells: Iterable[str]) -> bool:
     return not "".join(cells).strip()
 
 
-def find_dialect(lines: Sequence[str], data: Data, wanted: Sequence[str]) -> Dialect:
+def find_header(lines: Sequence[str], data: Data, wanted: Sequence[str]) -> Header:
     """The header is the line that names most of the wanted columns. Raises BadValue with a line's index."""
-    if is_blank(lines):
-        raise BadValue("the file is empty")
     if "\0" in lines[0]:
         raise BadValue("this is not text in the expected encoding; set data.encoding, such as utf-16")
-    delimiters = list(dict.fromkeys((data.delimiter or "") + _DELIMITERS))
+    delimiters = list(dict.fromkeys((data.delimiter or "\t" * (data.format == "tsv")) + _DELIMITERS))
     names = set(map(folded, wanted))
 
     def merit(choice: tuple[int, str]) -> tuple[int, bool, int]:
-        cells = _cells(lines[choice[0]], choice[1])
+        cells = cells_of(lines[choice[0]], choice[1])
         return len(names & set(map(folded, cells))), choice[0] >= data.skip_rows, _filled(cells)
 
     filled = [place for place, line in enumerate(lines) if line.strip()]
@@ -46,20 +44,20 @@ def find_dialect(lines: Sequence[str], data: Data, wanted: Sequence[str]) -> Dia
     best = [choice for choice in choices if merit(choice)[:2] == most_named]
     # Of equals, the first that is no mere title; a row of values may well have more filled cells.
     place, delimiter = next((choice for choice in best if merit(choice)[2] > 1), best[0])
-    columns = [cell.strip() for cell in _cells(lines[place], delimiter)]
-    return Dialect(delimiter, columns, place + 1, _titles(lines[:place], delimiter))
+    columns = [cell.strip() for cell in cells_of(lines[place], delimiter)]
+    return Header(delimiter, columns, place + 1, _titles(lines[:place], delimiter))
 
 
-def _without_header(lines: Sequence[str], data: Data, delimiters: list[str]) -> Dialect:
+def _without_header(lines: Sequence[str], data: Data, delimiters: list[str]) -> Header:
     width = len(data.columns)
     for place in range(data.skip_rows, len(lines)):
-        splits = {delimiter: _cells(lines[place], delimiter) for delimiter in delimiters}
+        splits = {delimiter: cells_of(lines[place], delimiter) for delimiter in delimiters}
         for delimiter, cells in splits.items():
             if len(cells) >= width and is_blank(cells[width:]) and _filled(cells) >= min(width, 2):
                 extra = [""] * (len(cells) - width)
                 is_header = list(map(folded, cells[:width])) == list(map(folded, data.columns))
                 titles = _titles(lines[:place], delimiter)
-                return Dialect(delimiter, [*data.columns, *extra], place + is_header, titles)
+                return Header(delimiter, [*data.columns, *extra], place + is_header, titles)
         cells = max(splits.values(), key=_filled)
         if _filled(cells) > max(1, width // 2):  # Too much like a row to be skipped as a title.
             raise BadValue(
@@ -72,7 +70,7 @@ def _without_header(lines: Sequence[str], data: Data, delimiters: list[str]) -> 
     )
 
 
-def _cells(line: str, delimiter: str) -> list[str]:
+def cells_of(line: str, delimiter: str) -> list[str]:
     return next(csv.reader([line.rstrip("\n")], delimiter=delimiter, skipinitialspace=delimiter != " "), [])
 
 
@@ -81,4 +79,4 @@ def _filled(cells: Sequence[str]) -> int:
 
 
 def _titles(lines: Sequence[str], delimiter: str) -> list[str]:
-    return [shown(line.strip()) for line in lines if not is_blank(_cells(line, delimiter))]
+    return [shown(line.strip()) for line in lines if not is_blank(cells_of(line, delimiter))]
