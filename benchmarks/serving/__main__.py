@@ -4,7 +4,7 @@ import os
 import sys
 
 from benchmarks.common import print_machine
-from benchmarks.serving import costly, latency, options, scale
+from benchmarks.serving import costly, kinds, latency, options, scale
 from benchmarks.serving.contenders import OTHER_CPUS
 from benchmarks.serving.workload import Requests, trained_store
 
@@ -15,6 +15,7 @@ PARTS = {
     "catalog": scale.catalog,
     "vocabulary": scale.vocabulary,
     "movielens": options.movielens,
+    "kinds": kinds.main,
     "costly": costly.costly_requests,
 }
 

@@ -8,13 +8,16 @@ import subprocess
 import sys
 from pathlib import Path
 
+import duckdb
 import nbclient
 import nbformat
+import pyarrow.parquet as pq
 import pytest
 import typer
 from pydantic import BaseModel
 
 from testbed.processes import Process, free_port
+from tests.support import save
 from widerank.cli import app
 from widerank_core import limits
 from widerank_core.events.records import Candidate
@@ -47,6 +50,18 @@ def test_the_guide_runs(tmp_path):
     nbclient.execute(nbformat.v4.new_notebook(cells=[cell]), cwd=str(tmp_path), timeout=600)
     printed = "".join(output.get("text", "") for output in cell.outputs)
     assert re.search(r"^1 True 0\.[67]", printed, re.MULTILINE)
+
+
+def test_the_guide_flattens_other_logs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    save(tmp_path / "rankings.parquet", {"user": [1], "shown": [[5, 6]], "clicks": [[5]]})
+    (tmp_path / "behaviors.tsv").write_text("1\tU13\t11/11/2019 9:05:58 AM\tN55 N42\tN56-1 N35-0\n")
+    (tmp_path / "train.libsvm").write_text("+1 3:1 17:0.5\n-1 2:1\n")
+    queries = blocks("docs/guide.md", "sql")
+    assert len(queries) == 3
+    for query in queries:
+        duckdb.sql(query)
+        assert list(map(int, pq.read_table("flat.parquet")["clicked"].to_pylist())) == [1, 0]
 
 
 def test_the_readme_s_commands_run(tmp_path):

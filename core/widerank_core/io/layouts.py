@@ -6,8 +6,8 @@ _LIBSVM = re.compile(r"[+-]?[0-9.]+(?: (?:qid|[0-9]+)(?::[0-9.eE+-]+){1,2}){2}")
 _LABELLED_ITEMS = re.compile(r"(?:^|[\t,\"])\w+-[01](?: \w+-[01])++\"?\s*$")
 _GUIDE = 'The guide\'s "Logs of another shape" has the few lines of DuckDB that flatten it.'
 _ONE_ROW_PER_RANKING = (
-    f"holds a list, as in a log with one row for each ranking. Widerank needs one for each shown item. "
-    f"{_GUIDE}"
+    "holds a list, as in a log with one row for each ranking. Widerank needs one for each shown item. "
+    + _GUIDE
 )
 
 

@@ -47,8 +47,7 @@ def _opened(path: Path, encoding: str) -> Iterator[TextIO]:
             raise WiderankError(f"cannot read {path}: {os.strerror(error.errno or 5)}") from None
         raise WiderankError(
             f"{path} line {_readable_lines(path) + 1}: the {_compression_of(path)} data is cut off "
-            f"or damaged "
-            "near here; copy the file again"
+            "or damaged near here; copy the file again"
         ) from None
 
 

@@ -5,16 +5,23 @@ import gzip
 import io
 import json
 import re
+from contextlib import suppress
 from datetime import UTC, datetime
+from urllib.parse import quote
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import widerank
 from testbed.processes import by_id
 from tests.support import cli, predictions, quick, same_scores, save
+from widerank_core.io.formats import open_files
+from widerank_core.spec.schema import Data
 
 ROWS = 400
 RANDOM = np.random.default_rng(0)
@@ -83,6 +90,32 @@ FORMS = {
     "dotted dates": dated("%d.%m.%Y %H:%M"),
     "worded dates": dated("%b %d, %Y %I:%M %p"),
     "epochs": written(changed("seen_at", lambda cell: int(datetime.fromisoformat(cell).timestamp()))),
+    "nanoseconds": written(
+        changed("seen_at", lambda cell: int(datetime.fromisoformat(cell).timestamp()) * 10**9)
+    ),
+    "named zone": written(
+        changed(
+            "seen_at",
+            lambda cell: (
+                f"{datetime.fromisoformat(cell).astimezone(ZoneInfo('Asia/Tokyo')):%F %T} Asia/Tokyo"
+            ),
+        )
+    ),
+    "database nulls": written([[cell or "\\N" for cell in row] for row in CLEAN]),
+    "Postgres arrays": written(changed("tags", lambda cell: "{" + cell.replace("|", ",") + "}")),
+    "NumPy lists": written(changed("tags", lambda cell: list(np.array(cell.split("|"))))),
+    "joined with cat": written(CLEAN[:100]) + "\ufeff" + written(CLEAN[100:]),
+    "Hive's separator": written(delimiter="\x01"),
+    "backslash escapes": written(
+        [[*row, 'a 5" nail, "bent"\nor not'] for row in CLEAN],
+        [*HEADER, "note"],
+        doublequote=False,
+        escapechar="\\",
+    ),
+    "bare quotes": "".join(
+        "\t".join([*row, {5: '"Best', 90: 'size 5"'}.get(n, "note")]) + "\n"
+        for n, row in enumerate([HEADER, *CLEAN])
+    ),
 }
 
 
@@ -132,6 +165,69 @@ def test_several_files_may_differ_in_order(model, tmp_path):
     ]
 
 
+@pytest.mark.parametrize("ending", [".csv", ".jsonl", ".parquet"])
+@pytest.mark.parametrize("pattern", ["", "*", "*/*", "**"])
+def test_a_warehouse_s_folder_reads_as_it_is(model, tmp_path, ending, pattern):
+    """Its parts have no ending. One folder is named like a column that the files have."""
+    store, scores, _ = model
+    cities, root = sorted({row[1] for row in CLEAN}, key=quote), tmp_path / "price=99" / "out"
+    for number, city in enumerate(cities):
+        folder = root / f"{number}" / f"city={quote(city) or '__HIVE_DEFAULT_PARTITION__'}"
+        folder.mkdir(parents=True)
+        header, rows = [HEADER[0], *HEADER[2:]], [[row[0], *row[2:]] for row in CLEAN if row[1] == city]
+        records = [dict(zip(header, row, strict=True)) for row in rows]
+        if ending == ".parquet":
+            save(folder / "part-0", pa.Table.from_pylist(records))
+        else:
+            text = written(rows, header) if ending == ".csv" else "\n".join(map(json.dumps, records))
+            (folder / "part-0").write_text(text)
+        (folder / "part-1").touch()
+        for marker in (root / "_SUCCESS", folder / ".part-0.crc", folder.parent / "_committed_1"):
+            marker.write_text("done")
+    order = np.argsort([cities.index(row[1]) for row in CLEAN], kind="stable")
+    assert predictions(store, root / pattern).tolist() == scores[order].tolist()
+
+
+def test_a_delta_table_is_refused_by_name(model, tmp_path):
+    (tmp_path / "_delta_log").mkdir()
+    save(tmp_path / "part-0.parquet", {"a": [1]})
+    assert "Delta" in cli("evaluate", tmp_path / "*.parquet", "--store", model[0], status=2).err
+
+
+def test_nested_fields_have_dotted_names(model, tmp_path):
+    records = [
+        {"geo": {"home": {"city": row[1]}}, "y": int(row[1] == "NA" or n % 4 == 0)}
+        for n, row in enumerate(CLEAN)
+    ]
+    (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, records)))
+    save(tmp_path / "a.parquet", pa.Table.from_pylist(records))
+    spec = quick({"label": "y", "context": {"geo.home.city": "category"}}, training={"batch_size": 16})
+    widerank.train(spec, tmp_path / "m", data=tmp_path / "a.jsonl")
+    scores = predictions(tmp_path / "m", tmp_path / "a.parquet")
+    assert scores.tolist() == predictions(tmp_path / "m", tmp_path / "a.jsonl").tolist()
+    assert {row[1] for row, score in zip(CLEAN, scores, strict=True) if score > 0.6} == {"NA"}
+
+
+@given(
+    st.lists(
+        st.tuples(*[st.text('ab ,;"\\\n\t', max_size=6).map("x{}y".format)] * 2), min_size=1, max_size=8
+    ),
+    st.sampled_from([{}, {"quoting": csv.QUOTE_ALL}, {"delimiter": "\t"}, {"lineterminator": "\r\n"}]),
+)
+@settings(max_examples=40)
+def test_no_row_is_merged_doubled_or_dropped_in_silence(tmp_path_factory, rows, dialect):
+    (path := tmp_path_factory.mktemp("rows") / "a.csv").write_text(
+        written(rows, ["a", "b"], **dialect), newline=""
+    )
+    (file,) = open_files([path], Data(), ["a", "b"])
+    with suppress(widerank.WiderankError):  # Quoted lines that look like whole rows are ambiguous.
+        assert [
+            row for batch in file.batches([0, 1]) for row in zip(*map(pa.Array.to_pylist, batch), strict=True)
+        ] == rows
+        return
+    assert any("\n" in cell for row in rows for cell in row)
+
+
 def with_line_5(line):
     return written([*CLEAN[:3], line, *CLEAN[4:]]).encode()
 
@@ -156,6 +252,14 @@ def with_line_5(line):
         ("a.csv", written().encode("utf-16"), r"a.csv line 1: .*data.encoding"),
         ("a.csv.gz", gzip.compress(written().encode())[:-300], r"a.csv.gz line \d+: .*cut off"),
         ("a.csv", written(header=["user_id", "town", *HEADER[2:]]).encode(), r'a.csv has no column "city"'),
+        (
+            "a.csv",
+            with_line_5(["4.00638E+12", "x", "1", "", "", "1"]),
+            "a.csv line 5, .*spreadsheet has rounded",
+        ),
+        ("a.csv", (written() + written(header=HEADER[::-1])).encode(), "line 402: the header comes again"),
+        ("a.txt", b"1 3:1 17:0.5\n0 2:1 9:1\n", "libsvm"),
+        ("a.tsv", b"1\tU13\t11/11/2019 9:05:58 AM\tN55 N42\tN56-1 N35-0\n", "one row for each ranking"),
         ("a.csv", b"", "a.csv line 1: the file is empty"),
         ("a.jsonl", b'{"user_id": 1}\n{"user_id": ', "a.jsonl line 2"),
         ("a.parquet", b"PAR1", "not a whole, readable Parquet file"),

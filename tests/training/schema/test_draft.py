@@ -156,3 +156,54 @@ def test_an_existing_spec_is_not_overwritten(tmp_path):
     (tmp_path / "spec.yaml").write_text("mine")
     assert "--force" in drafted(tmp_path, SHOP.log(200), "clicked", status=2).err
     assert (tmp_path / "spec.yaml").read_text() == "mine"
+
+
+def test_each_kind_is_drafted_from_its_values(tmp_path):
+    random, count = np.random.default_rng(0), 2000
+
+    def joined(form, separator):
+        return [separator.join(form() for _ in range(random.integers(1, 5))) for _ in range(count)]
+
+    nouns = [f"{a}{b}" for a in "bcdfghklm" for b in ("all", "ook", "ent", "ine")]
+    columns = {
+        "a": random.choice(["t", "f"], count),
+        "b": joined(lambda: str(random.integers(500)), "^"),
+        "c": joined(lambda: f"{random.choice(nouns)}:{random.random():.2f}", "|"),
+        "d": [str(vector.round(3).tolist()) for vector in random.normal(size=(count, 5))],
+        "e": [" ".join(random.choice(nouns, 4)).title() for _ in range(count)],
+        "f": 1_710_000_000_000_000 + random.integers(10**12, size=count),
+    }
+    spec, left_out = drafted(tmp_path, columns | {"y": random.integers(2, size=count)})
+    assert not left_out
+    assert {name: feature.spec_keys() for name, feature in spec.features.items()} == {
+        "a": {"type": "boolean"},
+        "b": {"type": "categories", "separator": "^"},
+        "c": {"type": "categories", "weight_separator": ":"},
+        "d": {"type": "vector", "length": 5},
+        "e": {"type": "text"},
+        "f": {"type": "time"},
+    }
+
+
+def test_ids_positions_and_later_outcomes_get_their_roles(tmp_path):
+    random = np.random.default_rng(0)
+    click = random.random(300) < 0.3
+    columns = {"itemId": random.permutation(10**6)[:300], "showPos": random.integers(10, size=300)}
+    columns |= {"purchase": (click & (random.random(300) < 0.1)).astype(int), "click": click.astype(int)}
+    spec, left_out = drafted(tmp_path, columns, "click")
+    assert (spec.item_id, spec.position, list(left_out)) == ("itemId", "showPos", ["purchase"])
+
+
+def test_rolled_up_rows_are_told_from_their_counts(tmp_path):
+    random = np.random.default_rng(0)
+    shown, site = random.integers(200, 300, 100), random.integers(7, size=100)
+    clicks = random.binomial(shown, 0.1)
+    spec, _ = drafted(tmp_path, {"site": site, "impressions": shown, "clicks": clicks}, "clicks")
+    assert (spec.label.out_of, list(spec.features)) == ("impressions", ["site"])
+    columns = {
+        "site": np.tile(site, 2),
+        "weight": np.append(shown - clicks, clicks),
+        "y": np.repeat([0, 1], 100),
+    }
+    spec, _ = drafted(tmp_path, columns, "y", "--force")
+    assert (spec.weight, list(spec.features)) == ("weight", ["site"])

@@ -65,11 +65,10 @@ class UnfamiliarValues:
             usual = rates.unknown if state == OOV_INDEX else rates.missing
             if name not in spared and _is_far_more(share, usual, self._looked_at):
                 seen = _in_words(self._seen.get(name)) if state == OOV_INDEX else "no value"
+                problem = "unknown" if state == OOV_INDEX else "missing"
                 say(
-                    f"Warning: {name} is {'unknown' if state == OOV_INDEX else 'missing'} in "
-                    f"{share:.0%} of these "
-                    f"rows, against {usual:.0%} in training. Seen: {seen}. Expected: values such as "
-                    f"{_in_words(self._expected(name))}."
+                    f"Warning: {name} is {problem} in {share:.0%} of these rows, against {usual:.0%} in "
+                    f"training. Seen: {seen}. Expected: values such as {_in_words(self._expected(name))}."
                 )
 
     def warn_of_catalog(self) -> None:

@@ -29,8 +29,7 @@ OF_A_REQUEST = USER | _words(
 OF_A_PAIR = _words("similarity affinity score distance match")
 POSITION = _words(
     "position pos rank slot display displayed show shown list result serp feed page impression imp "
-    "exposure in "
-    "on index idx"
+    "exposure in on index idx"
 )
 TEXT = _words("query title name text description keywords headline search summary subject caption")
 IMPRESSIONS = _words("impressions impression imps imp views shows shown displays exposures trials pv count n")
@@ -74,7 +73,7 @@ def names_a_model_output(name: str) -> bool:
         ["request", "id"],
         ["shuffled"],
     )
-    return own or _only(name, _MODEL_OUTPUT, _words("score click ctr model logged logging action p"))
+    return own or _only(name, _MODEL_OUTPUT, _words("score true click ctr model logged logging action p"))
 
 
 def names_an_outcome(name: str) -> bool:

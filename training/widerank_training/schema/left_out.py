@@ -25,7 +25,7 @@ def why_unusable(name: str, values: list[Any]) -> str | None:
         return "holds lists of objects or of lists, or objects of many keys"
     texts = {"" if value is None else str(value).strip() for value in values}
     if len(texts) == 1:
-        return "has the same value in every row" if any(texts) else "is always empty"
+        return f"{'has the same value' if any(texts) else 'is empty'} in all {len(values):,} sampled rows"
     is_unique = len(texts) >= max(_FEWEST_ROWS, 0.95 * len(values))
     if (
         is_unique

@@ -52,13 +52,11 @@ def _is_position(name: str, numbers: Array) -> bool:
 
 
 def _is_weight(name: str, numbers: Array, clicks: Array) -> bool:
-    """A parcel has a `weight` too.
-
-    That of a row is far larger for one class, as counting or sampling made it.
-    """
+    """A parcel has a `weight` too. A row's is far larger for one class, through counting or sampling."""
     if not (hints.names_a_weight(name) and (numbers >= 0).all()):
         return False
-    return hints.names_a_row_weight(name) or abs((auc(clicks, numbers) or 0.5) - 0.5) > 0.3
+    separation = auc(clicks, numbers)
+    return hints.names_a_row_weight(name) or (separation is not None and abs(separation - 0.5) > 0.3)
 
 
 def orders_the_log(times: Column) -> bool:

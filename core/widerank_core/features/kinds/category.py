@@ -23,8 +23,9 @@ from widerank_core.limits import MAX_TEXT_CHARACTERS
 from widerank_core.sections import Buckets, SpecProblem, as_list
 
 _WHOLE_WITH_ZEROS = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
-# 4.00638E+12, as a spreadsheet rounds a long id. A hex id such as 1234e567 has neither mark nor sign.
-_ROUNDED = re.compile(r"-?[0-9](?:[.,][0-9]+[eE]\+?|[eE]\+)[0-9]+")
+# A spreadsheet rounds a long id to 15 digits or fewer, as in 4.00638E+12. A hex id such as 1234e567 has
+# neither mark nor sign.
+_ROUNDED = re.compile(r"-?[0-9](?:[.,][0-9]{1,14}[eE]\+?|[eE]\+)[0-9]+")
 _MAY_BE_ROUNDED = re.compile(rb"e\+|[.,][0-9]+e")
 DATABASE_NULL = "\\N"
 _PRINTABLE_ASCII = bytes(range(32, 127))
@@ -188,9 +189,8 @@ def _text_category(text: str) -> str:
         return ""
     if ("+" in text or "." in text or "," in text) and _ROUNDED.fullmatch(text):
         raise BadValue(
-            f"{shown(text)} is an id that a spreadsheet has rounded, so different ids have become "
-            f"one. Export "
-            "the column again, as text"
+            f"{shown(text)} is an id that a spreadsheet has rounded, so different ids have become one. "
+            "Export the column again, as text"
         )
     if "." in text and (whole := _WHOLE_WITH_ZEROS.fullmatch(text)):
         return _whole_float(float(whole[1]))
@@ -198,10 +198,7 @@ def _text_category(text: str) -> str:
 
 
 def normalised(text: str) -> str:
-    """NFC.
-
-    Python puts combining marks in order in quadratic time, so those of a long text are sorted first.
-    """
+    """NFC. Python orders combining marks in quadratic time, so those of a long text are sorted first."""
     if len(text) > _SHORT_TEXT and not unicodedata.is_normalized("NFC", text):
         parts = (text[at : at + _SHORT_TEXT] for at in range(0, len(text), _SHORT_TEXT))
         decomposed = "".join(unicodedata.normalize("NFD", part) for part in parts)

@@ -37,7 +37,7 @@ class WeightedCategories(Categories):
     json_schema = Categories.json_schema | {
         "type": ["object", *Categories.json_schema["type"]],
         "additionalProperties": {"type": ["number", "string", "null"]},
-        "examples": [{"sport": 0.7, "news": 0.1}, {"news": 0.7, "sport": 0.1}],
+        "examples": [{"sport": 0.7, "news": 0.1}, {"music": 2}],
     }
     python_type = str
     parsing_keys = ("separator", "weight_separator")
