@@ -29,7 +29,8 @@ def database(scratch: Path | None = None) -> Iterator[Database]:
             "autoinstall_known_extensions": False,
         }
         with duckdb.connect(config=config) as connection:
-            connection.execute("SET TimeZone = 'UTC'")
+            # The buffer lets DuckDB read ahead while Python works on a batch.
+            connection.execute("SET TimeZone = 'UTC'; SET streaming_buffer_size = '32MB'")
             # In a notebook without ipywidgets the bar is off already, and setting it is an error.
             if connection.execute("SELECT current_setting('enable_progress_bar')").fetchall() == [(True,)]:
                 connection.execute("SET enable_progress_bar = false")

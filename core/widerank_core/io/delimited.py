@@ -16,7 +16,7 @@ from widerank_core.io.database import Database, database, stream
 from widerank_core.io.header import cells_of, find_header, is_blank
 from widerank_core.io.layouts import foreign_layout
 from widerank_core.io.log_file import READ_ERRORS, EmptyFile, LogFile
-from widerank_core.io.text import LONGEST_LINE, blocks_of, lines_of, piped
+from widerank_core.io.text import LONGEST_LINE, blocks_of, bytes_among, lines_of, piped
 from widerank_core.progress import say
 from widerank_core.spec.schema import Data
 
@@ -30,7 +30,7 @@ _QUERY = f"""
                 WHEN list_bool_and([len(split(line, $delimiter)) = len($header)
                                     FOR line IN split(concat({{line}}), chr(10)) IF line != '']) THEN 'MERGED'
            END {{wanted}}
-    FROM (SELECT *, CASE WHEN list_contains($header, lower(trim(coalesce(c0, ''), $padding)))
+    FROM (SELECT *, CASE WHEN list_contains($header_cells, coalesce(c0, ''))
                     THEN [lower(trim(coalesce(cell, ''), $padding)) FOR cell IN [{{cells}}]] END AS names
           FROM read_csv($pipe, columns = $types, delim = $delimiter, quote = $quote, escape = $escape,
                         header = false, auto_detect = false, new_line = '\\n', max_line_size = {LONGEST_LINE},
@@ -99,11 +99,12 @@ class DelimitedFile(LogFile):
         """The first that fits the whole file, as one stray quote can come anywhere."""
         if (quote := self._data.quote) or self._data.escape:
             return _NONE if quote == "none" else Quoting(quote or '"', self._data.escape or quote or '"')
-        if not any('"' in block for block in blocks_of(self.path, self._data.encoding)):
-            return _NONE
-        quotes_every_row = all('"' in row for row in self._first_rows)
+        found = bytes_among(self.path, b'"\\')
+        candidates = [_DOUBLED] + [_BACKSLASHED] * (b"\\" in found) + [_NONE] * (not self._needs_quotes())
+        if len(candidates) == 1 or b'"' not in found:
+            return _DOUBLED
         failures = []
-        for quoting in [_DOUBLED, _BACKSLASHED] + [_NONE] * (not quotes_every_row):
+        for quoting in candidates:
             try:
                 for _ in self._read([], quoting):
                     pass
@@ -111,6 +112,13 @@ class DelimitedFile(LogFile):
             except BrokenRow as failure:
                 failures.append(failure)
         raise failures[0]
+
+    def _needs_quotes(self) -> bool:
+        """Whether each of the first rows has a quote, or one has the right width only with its quotes."""
+        delimiter, width = self._header.delimiter, len(self._header.columns)
+        return all('"' in row for row in self._first_rows) or any(
+            len(cells_of(row, delimiter)) == width <= row.count(delimiter) for row in self._first_rows
+        )
 
     def _read(self, places: Sequence[int], quoting: Quoting) -> Iterator[list[pa.Array]]:
         """Without blank rows and repeated headers. With no `places`, it is a trial of the quoting."""
@@ -124,6 +132,7 @@ class DelimitedFile(LogFile):
             "types": dict.fromkeys(names, "VARCHAR"),
             "delimiter": self._header.delimiter,
             "header": [name.lower() for name in self._header.columns],
+            "header_cells": [mark + cell for cell in self._header.spellings for mark in ("", "\ufeff")],
             "padding": _PADDING,
             "is_trial": not places,
         }

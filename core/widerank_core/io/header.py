@@ -19,6 +19,13 @@ class Header:
     columns: list[str]
     lines: int  # Before the first row.
     titles: list[str]  # The text above the header or the first row, which is skipped.
+    line: str = ""  # As it is written, if the file has one.
+
+    @property
+    def spellings(self) -> set[str]:
+        """How the names may be written where the header comes again, as in files that were joined."""
+        written = {*self.columns, *self.line.rstrip("\n").split(self.delimiter)}
+        return {spell(name) for name in written for spell in (str, str.lower, str.upper)}
 
 
 def is_blank(cells: Iterable[str]) -> bool:
@@ -45,7 +52,7 @@ def find_header(lines: Sequence[str], data: Data, wanted: Sequence[str]) -> Head
     # Of equals, the first that is no mere title; a row of values may well have more filled cells.
     place, delimiter = next((choice for choice in best if merit(choice)[2] > 1), best[0])
     columns = [cell.strip() for cell in cells_of(lines[place], delimiter)]
-    return Header(delimiter, columns, place + 1, _titles(lines[:place], delimiter))
+    return Header(delimiter, columns, place + 1, _titles(lines[:place], delimiter), lines[place])
 
 
 def _without_header(lines: Sequence[str], data: Data, delimiters: list[str]) -> Header:

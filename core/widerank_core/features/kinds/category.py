@@ -23,9 +23,9 @@ from widerank_core.limits import MAX_TEXT_CHARACTERS
 from widerank_core.sections import Buckets, SpecProblem, as_list
 
 _WHOLE_WITH_ZEROS = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
-# A spreadsheet rounds a long id to 15 digits or fewer, as in 4.00638E+12. A hex id such as 1234e567 has
+# A spreadsheet shows a long id with a few of its digits, as in 4.00638E+12. A hex id such as 1234e567 has
 # neither mark nor sign.
-_ROUNDED = re.compile(r"-?[0-9](?:[.,][0-9]{1,14}[eE]\+?|[eE]\+)[0-9]+")
+_ROUNDED = re.compile(r"-?[0-9](?:[.,][0-9]{1,10}[eE]\+?|[eE]\+)[0-9]+")
 _MAY_BE_ROUNDED = re.compile(rb"e\+|[.,][0-9]+e")
 DATABASE_NULL = "\\N"
 _PRINTABLE_ASCII = bytes(range(32, 127))
