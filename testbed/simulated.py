@@ -123,5 +123,32 @@ def apps_log(rows: int, seed: int = 0) -> pa.Table:
     return pa.table(columns | {"click": used})
 
 
+NUMBERS_SPEC = {
+    "label": "click",
+    "time": "time",
+    "context": {f"x{number}": "number" for number in range(40)} | {"user": "category"},
+    "item": {"item": "category"},
+}
+
+
+def numbers_log(rows: int, seed: int = 0) -> pa.Table:
+    """Day `seed` of 40 correlated amounts, with smooth effects, steps and products, and new items."""
+    random, fixed = np.random.default_rng(seed), np.random.default_rng(1234)
+    x = (
+        random.normal(size=(rows, 12)) @ fixed.normal(size=(12, 40)) / 5
+        + random.normal(size=(rows, 40)) * 0.7
+    )
+    time = seed + np.sort(random.random(rows))
+    user, item = (
+        long_tailed(5000, rows, random),
+        long_tailed(300, rows, random) + (40 * time).astype(np.int64),
+    )
+    logits = -1.6 + x[:, :10] @ fixed.normal(size=10) * 0.2 + 0.6 * (x[:, 10] > 0.8) - 0.4 * np.abs(x[:, 11])
+    logits += 0.35 * x[:, 12] * x[:, 13] + 0.8 * ((x[:, 14] > 0) & (x[:, 15] < 0))
+    logits += 0.4 * effect(user, "user") + 0.4 * effect(item, "item")
+    columns = {f"x{number}": np.exp(x[:, number]).round(number % 3 + 1) for number in range(40)}
+    return _labelled(columns | {"user": user, "item": item, "time": 1.7e9 + 86_400 * time}, logits, random)
+
+
 def replaced(table, **columns):
     return pa.table({name: table[name] for name in table.column_names} | columns)

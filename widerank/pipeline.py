@@ -58,7 +58,7 @@ def export(store: Store, version: int | None, overrides: Sequence[str], promotio
         raise WiderankError(f"--set {other}: without training, only keys under `export` can change")
     with ExitStack() as stack:
         if version is None and (kept := unexported_run(store)):
-            trained = Bundle.open(stack.enter_context(kept).trained)
+            trained = Bundle.open(stack.enter_context(kept).final.trained)
             say(f"Exporting the model that was trained at {trained.manifest.created}")
         else:
             trained = store.bundle(store.live_version() if version is None else version)
@@ -81,14 +81,16 @@ def _recent_manifests(store: Store) -> list[Manifest]:
 
 def _describe(run: Run, trained: Trained) -> Bundle:
     """Give the trained model a manifest. What depends on the exported graphs is still empty."""
-    spec, plan, sample = run.spec, run.prepared.plan, run.prepared.sample
+    spec, prepared = run.spec, trained.prepared
+    plan, sample = prepared.plan, prepared.sample
     manifest = Manifest(
         created=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
         spec=spec,
         layout=plan.layout,
-        bias=float(trained.weights.bias[0]),
+        bias=trained.bias,
+        logit_scale=trained.logit_scale,
         position_logits=trained.position_logits,
-        hyperparameters=trained.hyperparameters.model_dump(),
+        hyperparameters=trained.hyperparameters.model_dump(exclude={"uses_statistics"}),
         metrics={},
         training_rows=plan.training_rows,
         earlier_rows=run.previous.rows_so_far if run.previous else 0,
@@ -100,5 +102,5 @@ def _describe(run: Run, trained: Trained) -> Bundle:
         ),
     )
     write_training_notes(spec, trained)
-    write_record(run.prepared.trained / MANIFEST, manifest)
-    return Bundle(run.prepared.trained, manifest)
+    write_record(prepared.trained / MANIFEST, manifest)
+    return Bundle(prepared.trained, manifest)

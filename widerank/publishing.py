@@ -8,6 +8,7 @@ from widerank.outcome import Outcome
 from widerank.releases import make_live
 from widerank_core.column import slice_rows
 from widerank_core.errors import Refused, WiderankError
+from widerank_core.features.target_statistics import CountTable
 from widerank_core.inference.loaded_version import LoadedVersion
 from widerank_core.inference.onnx_model import OnnxModel
 from widerank_core.inference.scorer import Scorer
@@ -62,7 +63,7 @@ def _write_version(folder: Path, trained: Bundle, spec: Spec) -> Bundle:
     }
     manifest = manifest.model_copy(update=measured)
     state.copy_to(folder / TRAINING_STATE)
-    write_report(folder, manifest, evaluator, test_rows, logits)
+    write_report(folder, manifest, model, test_rows, logits)
     return Bundle.seal(folder, manifest)
 
 
@@ -70,9 +71,10 @@ def _export(folder: Path, trained: Bundle, spec: Spec) -> OnnxModel:
     state, manifest, tables = TrainingState.of(trained), trained.manifest, trained.vocabulary_tables()
     weights, validation = served_weights(trained), state.sample("validation", spec)
     write_vocabularies(folder, tables)
+    (counts := CountTable.load(trained.folder)).save(folder)
     exporter = Exporter(folder, manifest.layout, tables, weights)
     rows = slice_rows(validation, 0, _PARITY_ROWS)
-    model = exporter.float32(rows, tensorflow_logits(manifest.layout, tables, weights, rows))
+    model = exporter.float32(rows, tensorflow_logits(manifest.layout, tables, counts, weights, rows))
     if spec.export.precision == "float32":
         return model
     return exporter.int8(

@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import sys
 import tempfile
+import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -16,8 +17,9 @@ from benchmarks.quality.sets import data_sets
 
 SEEDS = (0, 1, 2)
 PEERS = {
-    "Logistic regression": "logistic_regression",
+    "CatBoost": "cat_boost",
     "LightGBM": "light_gbm",
+    "Logistic regression": "logistic_regression",
     "Vowpal Wabbit": "vowpal_wabbit",
 }
 
@@ -40,9 +42,20 @@ def ours(data_set, kind, seed):
             f"training.seed={seed}",
         )
         measured = widerank("evaluate", data_set.test, "--store", store)
-    result = measured["auc"], measured["log_loss"], outcome["seconds"]
+    result = (
+        measured["auc"],
+        measured["log_loss"],
+        outcome["seconds"],
+        measured["calibration_slope"],
+        measured["ece"],
+    )
     print(
-        data_set.name, kind, seed, "{:.4f} / {:.4f} in {:.0f} s".format(*result), file=sys.stderr, flush=True
+        data_set.name,
+        kind,
+        seed,
+        "{:.4f} / {:.4f} in {:.0f} s, slope {:.2f}".format(*result),
+        file=sys.stderr,
+        flush=True,
     )
     return result
 
@@ -50,7 +63,8 @@ def ours(data_set, kind, seed):
 def peer(data_set, name):
     from benchmarks.quality import peers  # Once this process has been given its one thread.
 
-    result = getattr(peers, PEERS[name])(peers.Rows(data_set))
+    rows, started = peers.Rows(data_set), time.perf_counter()
+    result = *getattr(peers, PEERS[name])(rows), time.perf_counter() - started
     print(data_set.name, name, cell(*result), file=sys.stderr, flush=True)
     return result
 
@@ -67,6 +81,8 @@ def truth(data_set):
 
 
 def main(names):
+    """With "ours" among the names, only the default settings run."""
+    is_whole, names = "ours" not in names, [name for name in names if name != "ours"]
     print_machine()
     WORK.mkdir(parents=True, exist_ok=True)
     sets, context = list(data_sets(names)), multiprocessing.get_context("spawn")
@@ -74,33 +90,45 @@ def main(names):
     for cpu in os.sched_getaffinity(0):
         cpus.put(cpu)
     with ProcessPoolExecutor(count, context, take_a_cpu, (cpus,)) as pool:
-        # First, as LightGBM on the largest set is by far the longest job.
-        others = {name: [pool.submit(peer, s, name) for s in sets] for name in PEERS}
+        # First, as the trees on the largest set are by far the longest jobs.
+        others = {name: [pool.submit(peer, s, name) for s in sets] for name in PEERS if is_whole}
         both = [
             [pool.submit(ours, s, "wide_and_deep", seed) for seed in SEEDS[: 3 if s.is_real else 1]]
             for s in sets
         ]
         parts = {
-            kind.capitalize(): [pool.submit(ours, s, kind, 0) for s in sets] for kind in ("wide", "deep")
+            kind.capitalize(): [pool.submit(ours, s, kind, 0) for s in sets]
+            for kind in ("wide", "deep")
+            if is_whole
         }
     both = [np.array([job.result() for job in jobs]) for jobs in both]
 
-    def spread(values):
-        return f"{values.mean():.4f} ({values.min():.4f} to {values.max():.4f})"
+    def spread(values, digits=4):
+        return f"{values.mean():.{digits}f} ({values.min():.{digits}f} to {values.max():.{digits}f})"
 
     rows = [
-        [s.name, spread(r[:, 0]), spread(r[:, 1]), f"{r[:, 2].max():.0f}"]
+        [
+            s.name,
+            spread(r[:, 0]),
+            spread(r[:, 1]),
+            spread(r[:, 3], 2),
+            f"{r[:, 4].mean():.4f}",
+            f"{r[:, 2].max():.0f}",
+        ]
         for s, r in zip(sets, both, strict=True)
         if s.is_real
     ]
     print_table(
-        "Default settings: mean and range of three seeds", ["Set", "AUC", "Log loss", "Longest run, s"], rows
-    )
-    rows = [["Wide & Deep", *(cell(*results.mean(axis=0)) for results in both)]]
-    rows += [[name, *(cell(*job.result()) for job in jobs)] for name, jobs in (parts | others).items()]
-    rows.append(["True probabilities", *map(truth, sets)])
-    print_table(
-        "AUC / log loss on the test files",
-        ["", *(s.name + " (simulated)" * (not s.is_real) for s in sets)],
+        "Default settings: mean and range of three seeds",
+        ["Set", "AUC", "Log loss", "Calibration slope", "ECE", "Longest run, s"],
         rows,
     )
+    results = {"Wide & Deep": [of_set.mean(axis=0) for of_set in both]}
+    results |= {name: [job.result() for job in jobs] for name, jobs in (parts | others).items()}
+    header = ["", *(s.name + " (simulated)" * (not s.is_real) for s in sets)]
+    rows = [[name, *(cell(*result) for result in of)] for name, of in results.items()]
+    print_table(
+        "AUC / log loss on the test files", header, [*rows, ["True probabilities", *map(truth, sets)]]
+    )
+    rows = [[name, *(f"{result[2]:.0f}" for result in of)] for name, of in results.items()]
+    print_table("Seconds to train on one CPU, tuning included", header, rows)

@@ -2,8 +2,10 @@
 
 from itertools import product
 
+import catboost
 import lightgbm
 import numpy as np
+import pandas
 import scipy.sparse
 import vowpalwabbit
 from sklearn.linear_model import LogisticRegression
@@ -13,6 +15,8 @@ from widerank_core.column import Column, concat_rows
 from widerank_core.io.labelled import labelled_sources, read_labelled
 from widerank_core.io.rows import LABEL, open_logs
 from widerank_core.spec.loading import spec_from_mapping
+
+_MOST_LIST_COLUMNS = 2000
 
 
 class Rows:
@@ -97,6 +101,25 @@ def light_gbm(rows):
         return model.predict(inputs[rows.tune.start :])
 
     return rows.best_on_test(predictions(*settings) for settings in ((15, 10), (15, 100), (63, 100)))
+
+
+def cat_boost(rows):
+    """With its categories declared, so that it builds its own counts.
+
+    A list is one-hot, up to its common values.
+    """
+    singles = {n: c.values for n, c in rows.codes.items() if c.offsets is None and n not in rows.numbers}
+    table = pandas.DataFrame(singles | rows.numbers)
+    if lists := [name for name, column in rows.codes.items() if column.offsets is not None]:
+        hot = rows.one_hot(lists)
+        common = np.argsort(-np.asarray(hot[rows.fit].sum(axis=0)).ravel())[:_MOST_LIST_COLUMNS]
+        table = table.join(pandas.DataFrame(hot[:, common].astype(np.int8).toarray()).add_prefix("#"))
+    fit, tune = (
+        catboost.Pool(table[part], rows.labels[part], list(singles)) for part in (rows.fit, rows.tune)
+    )
+    model = catboost.CatBoostClassifier(1500, 0.1, thread_count=1, verbose=False, allow_writing_files=False)
+    model.fit(fit, eval_set=tune, early_stopping_rounds=50)
+    return rows.best_on_test([model.predict_proba(table[rows.tune.start :])[:, 1]])
 
 
 def vowpal_wabbit(rows):

@@ -15,6 +15,7 @@ _SPECS = Path(__file__).with_name("specs")
 _REAL = {
     "adult": (_SPECS / "adult.yaml", "adult.data", "adult.test"),
     "avazu": (ROOT / "examples/avazu.yaml", "train.csv.gz", "test.csv.gz"),
+    "frappe": (_SPECS / "frappe.yaml", "train.csv.gz", "test.csv.gz"),
     "movielens-100k": (_SPECS / "movielens-100k.yaml", "train.csv.gz", "test.csv.gz"),
     "movielens-1m": (_SPECS / "movielens-1m.yaml", "train.parquet", "test.parquet"),
 }
@@ -24,6 +25,7 @@ _SHOP = {
 _SIMULATED = {
     "shop": (_SHOP, lambda rows, seed: Shop().log(rows, sample=seed), 120_000),
     "counts": (simulated.COUNTS_SPEC, simulated.counts_log, 80_000),
+    "numbers": (simulated.NUMBERS_SPEC, simulated.numbers_log, 20_000),
     "apps": (simulated.APPS_SPEC, simulated.apps_log, 200_000),
 }
 

@@ -22,7 +22,7 @@ def write_flat_graph(bundle, path):
     (tables, [(context_kernel, bias)]), (_, [(item_kernel,)]), (_, upper) = (
         _read(bundle.folder / f"{name}.onnx") for name in (*SIDES, "pair")
     )
-    is_context = np.array([part.field.side == "context" for part in layout.deep_inputs(dimensions)])
+    is_context = np.array([part.source.side == "context" for part in layout.deep_inputs(dimensions)])
     kernel = np.empty((len(is_context), len(bias)), np.float32)
     kernel[is_context], kernel[~is_context] = context_kernel, item_kernel
 

@@ -5,7 +5,7 @@ from typing import Protocol
 import numpy as np
 
 from widerank_core.column import Array
-from widerank_core.features.layout import Layout
+from widerank_core.features.layout import CrossSide, Layout
 from widerank_core.sections import Side
 from widerank_core.weights import Layer, Weights
 from widerank_export.builder import Builder
@@ -26,8 +26,12 @@ class Deep(Protocol):
 
     def from_dense(self, graph: Builder, dense: str) -> str: ...
 
-    def half(self, graph: Builder, side: Side, inputs: str) -> str:
+    def half(self, graph: Builder, side: CrossSide, inputs: str) -> str:
         """One side's share of the first layer. The context's includes the layer's bias."""
+        ...
+
+    def add(self, graph: Builder, first: str, second: str) -> str:
+        """Two shares of the first layer as one."""
         ...
 
     def empty_half(self, side: Side) -> Array:
@@ -39,11 +43,11 @@ class Deep(Protocol):
         ...
 
 
-def first_layer(layout: Layout, weights: Weights[Array], side: Side) -> Layer[Array]:
+def first_layer(layout: Layout, weights: Weights[Array], side: CrossSide) -> Layer[Array]:
     """The kernel's rows for one side's inputs, and that side's share of the bias."""
     assert weights.embeddings is not None
     kernel, bias = weights.layers[0]
-    own = [part.field.side == side for part in layout.deep_inputs(weights.embeddings.shape[1])]
+    own = [part.source.side == side for part in layout.deep_inputs(weights.embeddings.shape[1])]
     return Layer(kernel[own], bias if side == "context" else np.zeros_like(bias))
 
 
@@ -72,9 +76,12 @@ class Float32Deep:
     def from_dense(self, graph: Builder, dense: str) -> str:
         return dense
 
-    def half(self, graph: Builder, side: Side, inputs: str) -> str:
+    def half(self, graph: Builder, side: CrossSide, inputs: str) -> str:
         kernel, bias = first_layer(self._layout, self._weights, side)
         return graph.op("Gemm", inputs, kernel, *([bias] if side == "context" else []))
+
+    def add(self, graph: Builder, first: str, second: str) -> str:
+        return graph.op("Add", first, second)
 
     def empty_half(self, side: Side) -> Array:
         return first_layer(self._layout, self._weights, side).bias[None]

@@ -6,9 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from widerank_core.column import Array, Table
+from widerank_core.column import Array, Table, row_count
 from widerank_core.errors import WiderankError
-from widerank_core.features.crosses import split_by_cross_terms
+from widerank_core.features.crosses import keys_for_crosses, split_by_cross_terms
+from widerank_core.features.encoder import encode_statistics
 from widerank_core.features.layout import Layout
 from widerank_core.features.vocabulary import ArrayVocabularies
 from widerank_core.inference.onnx_model import OnnxModel
@@ -62,7 +63,9 @@ class Exporter:
         before = validation_loss(float32)
         rows = next(split_by_cross_terms(training_rows, self.layout.crossed, _ROWS_FOR_SCALES))
         sample = {side: float32.encoders[side](rows, float32.vocabularies) for side in SIDES}
-        activations = measure_activations(self.folder, self.layout, self.weights, sample)
+        keys = keys_for_crosses(float32.paired["context"] + float32.paired["item"], rows)
+        mixed = encode_statistics(self.layout.of_side("pair"), float32.counts, keys, row_count(rows))
+        activations = measure_activations(self.folder, self.layout, self.weights, sample, mixed)
         weights, activations = without_idle_units(self.weights, activations)
         write_graphs(self.folder, self.layout, weights, Int8Deep(self.layout, weights, activations))
         model = self._load()
@@ -77,4 +80,4 @@ class Exporter:
         return model
 
     def _load(self) -> OnnxModel:
-        return OnnxModel(self.folder, self.layout, ArrayVocabularies(self.tables))
+        return OnnxModel.load(self.folder, self.layout, ArrayVocabularies(self.tables))

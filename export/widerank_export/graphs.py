@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from widerank_core.column import Array
-from widerank_core.features.layout import Layout
+from widerank_core.features.layout import STATISTIC_INPUTS, Layout
 from widerank_core.sections import SIDES, Side
 from widerank_core.weights import Weights
 from widerank_export.builder import Builder, write_tables
@@ -32,14 +32,18 @@ def _pair(graph: Builder, layout: Layout, weights: Weights[Array], deep: Deep | 
     terms = []
     if weights.wide is not None:
         parts = [graph.input(f"{side}_wide", np.float32, None, None) for side in SIDES]
-        if layout.crosses:
-            parts.append(_summed_wide(graph, "cross", len(layout.crosses)))
+        if mixed := _combined_wide(graph, layout, weights.wide):
+            parts.append(graph.side_by_side(mixed))
             graph.output("pair_wide", parts[-1], np.float32, None, None)
         # In float32 the order of the additions, which depends on a row's place, would break ties.
         sums = [graph.op("ReduceSum", graph.cast(part, np.float64), [1], keepdims=0) for part in parts]
         terms.append(graph.cast(graph.op("Sum", *sums), np.float32))
     if deep:
         context, item = (graph.input(f"{side}_half", deep.dtype, None, deep.width) for side in SIDES)
+        if layout.statistics:
+            item = deep.add(
+                graph, item, deep.half(graph, "pair", deep.from_dense(graph, _statistics(graph, layout)))
+            )
         terms.append(deep.upper_layers(graph, item, context))
         graph.output("deep", terms[-1], np.float32, None)
     graph.output("logit", graph.op("Sum", weights.bias, *terms), np.float32, None)
@@ -67,9 +71,24 @@ def _wide_parts(graph: Builder, layout: Layout, table: Array) -> str:
         parts[0] = graph.op("Add", parts[0], _linear_terms(graph, layout, table))
     if layout.lists:
         parts.append(_summed_wide(graph, "list", len(layout.lists), layout.has_weighted_lists))
-    if layout.crosses:
-        parts.append(_summed_wide(graph, "cross", len(layout.crosses)))
+    parts += _combined_wide(graph, layout, table)
     return graph.side_by_side(parts) if parts else _for_each_row(graph, layout, np.zeros((1, 1), np.float32))
+
+
+def _combined_wide(graph: Builder, layout: Layout, table: Array) -> list[str]:
+    """A column for each cross, and then for each statistic."""
+    parts = [_summed_wide(graph, "cross", len(layout.crosses))] if layout.crosses else []
+    if layout.statistics:
+        kernel = (
+            np.eye(len(layout.statistics)).repeat(STATISTIC_INPUTS, axis=0)
+            * table[layout.statistic_rows, None]
+        )
+        parts.append(_exact_product(graph, _statistics(graph, layout), kernel))
+    return parts
+
+
+def _statistics(graph: Builder, layout: Layout) -> str:
+    return graph.input("statistics", np.float32, None, len(layout.statistic_rows))
 
 
 def _dense(graph: Builder, layout: Layout) -> str:
@@ -77,11 +96,16 @@ def _dense(graph: Builder, layout: Layout) -> str:
 
 
 def _linear_terms(graph: Builder, layout: Layout, table: Array) -> str:
-    """[n, single-valued fields]. In float64, so that no rounding depends on a row's place."""
+    """[n, single-valued fields]"""
     kernel, places = np.zeros((len(layout.dense), len(layout.singles))), layout.places_of_dense
     for place, index in layout.linear_terms:
         kernel[place, places[place]] = table[index]
-    return graph.cast(graph.op("MatMul", graph.cast(_dense(graph, layout), np.float64), kernel), np.float32)
+    return _exact_product(graph, _dense(graph, layout), kernel)
+
+
+def _exact_product(graph: Builder, values: str, kernel: Array) -> str:
+    """In float64, so that no rounding depends on a row's place."""
+    return graph.cast(graph.op("MatMul", graph.cast(values, np.float64), kernel), np.float32)
 
 
 def _summed_wide(graph: Builder, kind: str, columns: int, is_weighted: bool = False) -> str:
@@ -124,6 +148,8 @@ def _half(graph: Builder, side: Side, layout: Layout, deep: Deep) -> str:
         parts.append(graph.op("Flatten", graph.op("Transpose", by_list, perm=[1, 0, 2])))
     if layout.dense:
         parts.append(deep.from_dense(graph, _dense(graph, layout)))
+    if layout.statistics:
+        parts.append(deep.from_dense(graph, _statistics(graph, layout)))
     if not parts:
         return _for_each_row(graph, layout, deep.empty_half(side))
     return deep.half(graph, side, graph.side_by_side(parts))

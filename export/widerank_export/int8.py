@@ -11,8 +11,8 @@ from itertools import pairwise
 import numpy as np
 
 from widerank_core.column import Array
-from widerank_core.features.layout import Layout
-from widerank_core.sections import SIDES, Side
+from widerank_core.features.layout import CrossSide, Layout
+from widerank_core.sections import Side
 from widerank_core.weights import Layer, Weights
 from widerank_export.activations import Activations
 from widerank_export.builder import Builder
@@ -62,12 +62,12 @@ class Int8Deep:
         self.table, field_steps = _quantised_table(layout, weights.embeddings)
         self.width = len(weights.layers[0].bias)
 
-        steps = np.abs(list(activations.halves.values())).max(axis=(0, 1)) * _HEADROOM / 127 + _TINY
+        steps = np.abs(activations.halves).max(axis=(0, 1)) * _HEADROOM / 127 + _TINY
         self._first = {}
-        for side in SIDES:
+        for side in activations.inputs:
             inputs = layout.of_side(side).deep_inputs(weights.embeddings.shape[1])
             input_steps = np.array(
-                [_DENSE_STEP if i.is_dense else field_steps[i.field.offset] for i in inputs]
+                [_DENSE_STEP if i.is_dense else field_steps[i.source.offset] for i in inputs]
             )
             layer = first_layer(layout, weights, side)
             self._first[side] = _QuantisedLayer.of(layer, activations.inputs[side], input_steps, steps)
@@ -91,8 +91,14 @@ class Int8Deep:
     def from_dense(self, graph: Builder, dense: str) -> str:
         return graph.op("QuantizeLinear", dense, np.float32(_DENSE_STEP), np.uint8(_ZERO))
 
-    def half(self, graph: Builder, side: Side, inputs: str) -> str:
+    def half(self, graph: Builder, side: CrossSide, inputs: str) -> str:
         return self._first[side].apply(graph, inputs, _ZERO)
+
+    def add(self, graph: Builder, first: str, second: str, zero: int = _ZERO) -> str:
+        """With a zero point of 0, the output's saturation is the ReLU."""
+        signed = (_ONE, np.uint8(_ZERO))
+        operands = (first, *signed, second, *signed, _ONE, np.uint8(zero))
+        return graph.op("QLinearAdd", *operands, domain="com.microsoft")
 
     def empty_half(self, side: Side) -> Array:
         layer = self._first[side]
@@ -100,9 +106,7 @@ class Int8Deep:
         return half[None]
 
     def upper_layers(self, graph: Builder, item_half: str, context_half: str) -> str:
-        signed = (_ONE, np.uint8(_ZERO))
-        operands = (item_half, *signed, context_half, *signed, _ONE, np.uint8(0))
-        values = graph.op("QLinearAdd", *operands, domain="com.microsoft")
+        values = self.add(graph, item_half, context_half, 0)
         for layer in self._upper:
             values = layer.apply(graph, values, 0)
         return output_layer(graph, graph.cast(values, np.float32), *self._last)

@@ -23,7 +23,7 @@ def without_idle_units(
             Layer(above.kernel[units], above.bias + values.mean(axis=0)[~units] @ above.kernel[~units])
         )
         kept.append(units)
-    halves = {side: half[:, kept[0]] for side, half in activations.halves.items()}
+    halves = [half[:, kept[0]] for half in activations.halves]
     hidden = [values[:, units] for values, units in zip(activations.hidden, kept, strict=True)]
     return weights._replace(layers=tuple(layers)), Activations(activations.inputs, halves, hidden)
 

@@ -7,6 +7,8 @@ from widerank_core.hashing import MISSING_KEY
 from widerank_core.logits import log_losses, log_odds, sigmoid
 
 Metrics = dict[str, float | int | None]
+# Two runs on the same data differ by about this share of the loss, which a large log would call significant.
+RETRAINING_NOISE = 0.002
 
 
 def _tied_runs(labels: Array, scores: Array, weights: Array, groups: Array) -> tuple[Array, Array, Array]:
@@ -86,16 +88,73 @@ def group_metrics(labels: Array, scores: Array, weights: Array, keys: Array) -> 
     }
 
 
+def shift_to_click_rate(logits: Array, labels: Array, weights: Array) -> float:
+    """What to add to the logits so that the mean score is the click rate."""
+    total, shift = weights.sum(dtype=np.float64) + 1e-12, 0.0
+    for _ in range(20):
+        rate, mean = np.clip(
+            [weights @ labels / total, weights @ sigmoid(logits + shift) / total], 1e-9, 1 - 1e-9
+        )
+        shift += (step := log_odds(rate) - log_odds(mean))
+        if abs(step) < 1e-4:
+            break
+    return shift
+
+
+def logistic_fit(
+    values: Array, offsets: Array, labels: Array, weights: Array, penalties: Array
+) -> tuple[float, float]:
+    """The a and b that make `offsets + a + b * values` the likeliest logits, under L2 penalties."""
+    inputs, found = np.stack([np.ones(len(values)), values]), np.zeros(2)
+
+    def loss(at: Array) -> float:
+        return float(weights @ log_losses(labels, offsets + at @ inputs) + penalties @ at**2 / 2)
+
+    for _ in range(30):
+        scores = sigmoid(offsets + found @ inputs)
+        hessian = (inputs * (weights * scores * (1 - scores))) @ inputs.T + np.diag(penalties)
+        step = np.linalg.solve(hessian, inputs @ (weights * (labels - scores)) - penalties * found)
+        while np.abs(step).max() > 0.1 and loss(found + step) > loss(found):
+            step /= 2
+        found += step
+        if np.abs(step).max() < 1e-3:  # Newton's next step would be about its square.
+            break
+    return float(found[0]), float(found[1])
+
+
+def calibration_slope(labels: Array, logits: Array, weights: Array) -> float | None:
+    """Of the true log odds against the model's. Below 1, its scores are too extreme."""
+    if not (0 < weights @ labels < weights.sum() and np.ptp(logits) > 1e-6):
+        return None
+    return (
+        1
+        + logistic_fit(logits - logits.mean(), logits, labels, weights / weights.mean(), np.full(2, 1e-6))[1]
+    )
+
+
+def score_bins(labels: Array, scores: Array, weights: Array) -> tuple[Array, Array, Array]:
+    """For each tenth of the rows by score: its share of the weight, its mean score and its click rate."""
+    order = scores.argsort()
+    tenths = weights[order].cumsum().searchsorted(weights.sum() * np.arange(1, 10) / 10)
+    bins = scores[order[tenths]].searchsorted(scores)  # Equal scores share a bin.
+    sizes, expected, clicks = (np.bincount(bins, weights * values) for values in (1, scores, labels))
+    used = sizes > 0
+    return sizes[used] / sizes.sum(), expected[used] / sizes[used], clicks[used] / sizes[used]
+
+
 def measure(labels: Array, logits: Array, weights: Array, groups: Array | None = None) -> Metrics:
     scores = sigmoid(logits)
     rate, mean_score = (float(np.average(values, weights=weights)) for values in (labels, scores))
     loss = float(np.average(log_losses(labels, logits), weights=weights))
     entropy = float(log_losses(np.array(rate), np.array(log_odds(rate)))) if 0 < rate < 1 else None
+    shares, bin_scores, bin_rates = score_bins(labels, scores, weights)
     metrics: Metrics = {
         "rows": len(labels),
         "auc": auc(labels, scores, weights),
         "log_loss": loss,
         "calibration": mean_score / rate if rate else None,
+        "calibration_slope": calibration_slope(labels, logits, weights),
+        "ece": float(shares @ np.abs(bin_scores - bin_rates)),
         "normalized_entropy": loss / entropy if entropy else None,
         "pr_auc": average_precision(labels, scores, weights),
         "accuracy": float(np.average((scores > 0.5) == (labels == 1), weights=weights)),

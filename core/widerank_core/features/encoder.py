@@ -13,6 +13,7 @@ from widerank_core.features.crosses import (
 )
 from widerank_core.features.field import FIRST_VALUE_INDEX, Field
 from widerank_core.features.layout import Layout
+from widerank_core.features.target_statistics import CountTable, statistic_inputs, statistic_keys
 from widerank_core.features.vocabulary import Query, Vocabularies
 
 _COVERAGE_ROWS = 50_000
@@ -26,6 +27,7 @@ class Encoded:
     dense: Array  # [n, dense inputs]
     lists: list[Column]  # The indices of each list field, with their weights if it has any.
     crosses: list[Column]  # The indices of each cross's terms, into the wide table.
+    statistics: Array  # [n, the target statistics' inputs]
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -34,17 +36,18 @@ class Encoded:
         if start == 0 and stop >= len(self):
             return self
         lists, crosses = ([column.slice(start, stop) for column in of] for of in (self.lists, self.crosses))
-        return Encoded(self.indices[start:stop], self.dense[start:stop], lists, crosses)
+        rows = slice(start, stop)
+        return Encoded(self.indices[rows], self.dense[rows], lists, crosses, self.statistics[rows])
 
 
 class Encoder:
     """Encodes a layout's fields. The look-up is a separate step, so that callers can batch several."""
 
-    def __init__(self, layout: Layout) -> None:
-        self.layout = layout
+    def __init__(self, layout: Layout, counts: CountTable | None = None) -> None:
+        self.layout, self._counts = layout, counts or CountTable()
         queries = {field.offset: place for place, field in enumerate(layout.vocabularies)}
         self._fields = [(field, queries.get(field.offset)) for field in layout.fields]
-        self._crossed = layout.joined_by(layout.crosses)
+        self._crossed = layout.joined_by([*layout.crosses, *layout.statistics])
         self._offsets = np.array([field.offset for field in layout.singles], np.int64)
         self._main_singles = [place for place, field in enumerate(layout.singles) if field.is_main]
         # The order of `coverage`'s columns.
@@ -73,6 +76,7 @@ class Encoder:
             dense=np.concatenate(dense, axis=1) if dense else np.empty((count, 0), np.float32),
             lists=lists,
             crosses=[cross_indices(cross, keys) for cross in self.layout.crosses],
+            statistics=encode_statistics(self.layout, self._counts, keys, count),
         )
 
     def __call__(self, table: Table, vocabularies: Vocabularies) -> Encoded:
@@ -85,6 +89,13 @@ class Encoder:
             columns.append(np.minimum.reduceat(column.values, column.starts)[:, None] - field.offset)
         lowest: Array = np.minimum(np.concatenate(columns, axis=1), FIRST_VALUE_INDEX)
         return lowest.astype(np.uint8)
+
+
+def encode_statistics(layout: Layout, counts: CountTable, cross_keys: Table, count: int) -> Array:
+    if not layout.statistics:
+        return np.empty((count, 0), np.float32)
+    found = counts.lookup(statistic_keys(layout.statistics, cross_keys))
+    return statistic_inputs(found[..., 0], found[..., 1], found[..., 0], layout.click_rate)
 
 
 def coverage_by_feature(fields: Sequence[Field], vocabularies: Vocabularies, rows: Table) -> dict[str, Array]:

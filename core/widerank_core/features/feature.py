@@ -72,6 +72,7 @@ class Feature(Section):
     is_categorical: ClassVar[bool] = False  # It parses to hashes of text, so a value can be unknown.
     has_decimal_mark: ClassVar[bool] = False  # A file's `data.decimal` applies to it.
     is_id: ClassVar[bool] = False  # One value can name a user or an item.
+    is_list: ClassVar[bool] = False  # It parses to several values for each row.
     joins_crosses: ClassVar[bool] = True
 
     @abstractmethod

@@ -53,6 +53,11 @@ class Field(Record):
         return 0
 
     @property
+    def ordered_values(self) -> int:
+        """How many values it has, if neighbouring indices stand for similar ones."""
+        return 0
+
+    @property
     def is_weighted(self) -> bool:
         return False
 

@@ -11,6 +11,7 @@ from widerank_core.features.kinds import AnyField
 from widerank_core.records import Record
 
 CrossSide = Literal["context", "item", "pair"]
+STATISTIC_INPUTS = 4
 
 
 class CrossField(Record):
@@ -26,20 +27,32 @@ class CrossField(Record):
         return " x ".join(self.features)
 
 
+class Statistic(Record):
+    """A target statistic. Its inputs' weights are in the wide table, from `offset` on."""
+
+    features: tuple[str, ...]
+    side: CrossSide
+    number: int = 0
+    offset: int = 0
+
+    @property
+    def name(self) -> str:
+        return " x ".join(self.features)
+
+
 class DeepInput(NamedTuple):
-    field: Field
+    source: Field | Statistic
     dimension: int
     is_dense: bool = False
 
 
 class Layout(Record):
-    """A field has the same indices in both tables.
-
-    The wide table also holds the crosses, after the fields.
-    """
+    """A field has the same indices in both tables. The wide one goes on with crosses and statistics."""
 
     fields: tuple[AnyField, ...]
     crosses: tuple[CrossField, ...] = ()
+    statistics: tuple[Statistic, ...] = ()
+    click_rate: float = 0.5  # Of the counted rows: what the statistics are smoothed towards.
 
     @classmethod
     def arrange(cls, fields: list[Field], crosses: list[CrossField]) -> "Layout":
@@ -54,14 +67,23 @@ class Layout(Record):
             ),
         )
 
+    def with_statistics(self, statistics: Sequence[Statistic], click_rate: float) -> "Layout":
+        placed = tuple(
+            statistic.model_copy(update={"number": n, "offset": self.wide_rows + n * STATISTIC_INPUTS})
+            for n, statistic in enumerate(statistics)
+        )
+        return Layout(fields=self.fields, crosses=self.crosses, statistics=placed, click_rate=click_rate)
+
     def of_side(self, side: CrossSide) -> "Layout":
         """The part that depends on the context alone, on the item alone, or on the pair."""
         return Layout(
             fields=tuple(field for field in self.fields if field.side == side),
             crosses=tuple(cross for cross in self.crosses if cross.side == side),
+            statistics=tuple(statistic for statistic in self.statistics if statistic.side == side),
+            click_rate=self.click_rate,
         )
 
-    def joined_by(self, crosses: Sequence[CrossField]) -> list[Field]:
+    def joined_by(self, crosses: Sequence[CrossField | Statistic]) -> list[Field]:
         names = {name for cross in crosses for name in cross.features}
         return [field for field in self.fields if field.is_main and field.feature in names]
 
@@ -96,6 +118,11 @@ class Layout(Record):
         return [(place, index) for place, (field, index) in enumerate(indices) if field.is_linear]
 
     @cached_property
+    def statistic_rows(self) -> list[int]:
+        """The wide table's index for each of the statistics' inputs."""
+        return [statistic.offset + n for statistic in self.statistics for n in range(STATISTIC_INPUTS)]
+
+    @cached_property
     def has_weighted_lists(self) -> bool:
         return any(field.is_weighted for field in self.lists)
 
@@ -114,14 +141,17 @@ class Layout(Record):
 
     @property
     def wide_rows(self) -> int:
-        return self.embedding_rows + sum(cross.size for cross in self.crosses)
+        return self.embedding_rows + sum(cross.size for cross in self.crosses) + len(self.statistic_rows)
 
     @property
     def wide_parts(self) -> list[str]:
         """The feature or cross behind each wide term, in the order in which the graphs give them."""
-        return [field.feature for field in self.singles + self.lists] + [cross.name for cross in self.crosses]
+        features = [field.feature for field in self.singles + self.lists]
+        return features + [part.name for part in self.crosses] + [part.name for part in self.statistics]
 
     def deep_inputs(self, embedding_dim: int) -> list[DeepInput]:
-        """The inputs of the first layer, in order: embeddings, and then dense numbers."""
+        """The inputs of the first layer, in order: embeddings, dense numbers, and target statistics."""
         embedded = [DeepInput(f, d) for f in self.embedded_singles + self.lists for d in range(embedding_dim)]
-        return embedded + [DeepInput(f, d, is_dense=True) for f in self.fields for d in range(f.dense_width)]
+        dense = [DeepInput(f, d, is_dense=True) for f in self.fields for d in range(f.dense_width)]
+        counted = [DeepInput(s, d, is_dense=True) for s in self.statistics for d in range(STATISTIC_INPUTS)]
+        return embedded + dense + counted

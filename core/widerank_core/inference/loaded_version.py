@@ -23,7 +23,7 @@ class LoadedVersion:
         self.bundle, self.version = bundle, version
         self.manifest, self.spec = bundle.manifest, bundle.manifest.spec
         layout, shape = self.manifest.layout, self.spec.model
-        self.model = OnnxModel(bundle.folder, layout, vocabularies(bundle))
+        self.model = OnnxModel.load(bundle.folder, layout, vocabularies(bundle))
         self.parser = RequestParser(self.spec)
         self.separators = {
             text.encode() for feature in self.spec.features.values() for text in feature.separators

@@ -10,8 +10,9 @@ import numpy as np
 
 from widerank_core.column import Array, Table
 from widerank_core.features.crosses import cross_indices, keys_for_crosses, split_by_cross_terms
-from widerank_core.features.encoder import Encoder
-from widerank_core.features.layout import Layout
+from widerank_core.features.encoder import Encoder, encode_statistics
+from widerank_core.features.layout import CrossField, Layout, Statistic
+from widerank_core.features.target_statistics import CountTable
 from widerank_core.features.vocabulary import Vocabularies
 from widerank_core.inference.sessions import PairOutputs, Sessions, SideOutputs
 from widerank_core.sections import SIDES
@@ -20,17 +21,24 @@ _ROWS_PER_PIECE = 2048
 
 
 class OnnxModel:
-    def __init__(self, folder: Path, layout: Layout, vocabularies: Vocabularies) -> None:
-        self.layout, self.vocabularies = layout, vocabularies
-        self.sessions = Sessions(folder)
-        self.encoders = {side: Encoder(layout.of_side(side)) for side in SIDES}
-        self._pair_crosses = layout.of_side("pair").crosses
-        # The fields of each side that join a cross with the other side.
-        self.paired = {side: layout.of_side(side).joined_by(self._pair_crosses) for side in SIDES}
+    def __init__(
+        self, sessions: Sessions, layout: Layout, vocabularies: Vocabularies, counts: CountTable
+    ) -> None:
+        self.sessions, self.layout, self.vocabularies, self.counts = sessions, layout, vocabularies, counts
+        self.encoders = {side: Encoder(layout.of_side(side), counts) for side in SIDES}
+        self._pair = layout.of_side("pair")
+        # The fields of each side that join a cross or a statistic with the other side.
+        mixed: list[CrossField | Statistic] = [*self._pair.crosses, *self._pair.statistics]
+        self.paired = {side: layout.of_side(side).joined_by(mixed) for side in SIDES}
+
+    @classmethod
+    def load(cls, folder: Path, layout: Layout, vocabularies: Vocabularies) -> "OnnxModel":
+        return cls(Sessions(folder), layout, vocabularies, CountTable.load(folder))
 
     def pair(self, context: SideOutputs, items: SideOutputs, cross_keys: Table) -> PairOutputs:
-        crosses = [cross_indices(cross, cross_keys) for cross in self._pair_crosses]
-        return self.sessions.pair(context, items, crosses)
+        crosses = [cross_indices(cross, cross_keys) for cross in self._pair.crosses]
+        statistics = encode_statistics(self._pair, self.counts, cross_keys, len(items.half))
+        return self.sessions.pair(context, items, crosses, statistics)
 
     def logits(self, table: Table) -> Array:
         """For parsed rows that each have a context of their own, as if each were shown first."""

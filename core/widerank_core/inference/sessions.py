@@ -4,7 +4,7 @@ The first layer is linear, so it splits into a context half and an item half:
 
     context.onnx   the context's indices -> half, wide                    once per request
     item.onnx      an item's indices     -> half, wide                    cached
-    pair.onnx      both, and the indices of mixed crosses -> logit        per candidate
+    pair.onnx      both, with mixed crosses and statistics -> logit       per candidate
 
 Lists go in flat, with the offsets of their rows. The graphs are stored, so their tensors' names are fixed.
 """
@@ -66,7 +66,7 @@ class Session:
 
 
 def side_inputs(encoded: Encoded) -> Arrays:
-    inputs = {"rows": encoded.indices, "quantiles": encoded.dense}
+    inputs = {"rows": encoded.indices, "quantiles": encoded.dense, "statistics": encoded.statistics}
     return inputs | _flat("list", encoded.lists) | _flat("cross", encoded.crosses)
 
 
@@ -89,10 +89,12 @@ class Sessions:
         outputs, absent = self._sides[side].run(side_inputs(encoded)), encoded.dense[:, :0]
         return SideOutputs(outputs.get(f"{side}_half", absent), outputs.get(f"{side}_wide", absent))
 
-    def pair(self, context: SideOutputs, items: SideOutputs, crosses: Sequence[Column]) -> PairOutputs:
+    def pair(
+        self, context: SideOutputs, items: SideOutputs, crosses: Sequence[Column], statistics: Array
+    ) -> PairOutputs:
         """The context has one row, or one for each item."""
         halves = {"context_half": context.half, "item_half": items.half}
         wides = {"context_wide": context.wide, "item_wide": items.wide}
-        outputs = self._pair.run(halves | wides | _flat("cross", crosses))
+        outputs = self._pair.run(halves | wides | {"statistics": statistics} | _flat("cross", crosses))
         deep = outputs["deep"] if "deep" in outputs else np.zeros_like(outputs["logit"])
         return PairOutputs(outputs["logit"], deep, outputs.get("pair_wide", items.wide[:, :0]))

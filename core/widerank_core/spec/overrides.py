@@ -28,7 +28,15 @@ def with_reading_overrides(spec: Spec, overrides: Sequence[str]) -> Spec:
 
 def _trained_parts(spec: Spec) -> object:
     features = {name: f.model_dump(exclude=set(f.parsing_keys)) for name, f in spec.features.items()}
-    return features, spec.item_id, spec.crosses, spec.model, spec.training, spec.export
+    return (
+        features,
+        spec.item_id,
+        spec.crosses,
+        spec.target_statistics,
+        spec.model,
+        spec.training,
+        spec.export,
+    )
 
 
 def _unset_shared_time_format(

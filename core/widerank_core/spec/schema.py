@@ -1,6 +1,7 @@
 """The spec: what a log holds and which model to train on it. docs/spec.md describes every key."""
 
 import codecs
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
@@ -14,6 +15,7 @@ from widerank_core.features.kinds.time import TimeColumn
 from widerank_core.sections import SIDES, Buckets, Name, Names, Section, Side, SpecProblem
 
 VIEW, CLICK = "view", "click"  # The events that need no declaring.
+_MOST_STATISTICS = 256
 
 
 def _check_encoding(name: str) -> str:
@@ -116,6 +118,7 @@ class Training(Section):
     dropout: float | None = Field(None, ge=0, lt=1)
     ftrl: Ftrl = Ftrl()
     adagrad: Adagrad = Adagrad()
+    refit: bool | None = None
     checkpoint_seconds: float = Field(60, ge=0)
 
 
@@ -136,6 +139,7 @@ class Spec(Section):
     context: dict[Name, AnyFeature] = {}
     item: dict[Name, AnyFeature] = {}
     crosses: tuple[Cross, ...] | None = None
+    target_statistics: Annotated[tuple[Names, ...], Field(max_length=_MOST_STATISTICS)] | None = None
     model: Architecture = Architecture()
     training: Training = Training()
     export: Export = Export()
@@ -146,14 +150,15 @@ class Spec(Section):
 
     @cached_property
     def clock_feature(self) -> str | None:
-        """The `time` column, if it is a feature too.
-
-        Where a request leaves it out, it is the request's time.
-        """
+        """The `time` column, if it is a feature too. Where a request leaves it out, it is the present."""
         return self.time.feature_among(self.features) if self.time else None
 
     def side_of(self, feature: str) -> Side:
         return "context" if feature in self.context else "item"
+
+    def side_of_all(self, features: Sequence[str]) -> Side | Literal["pair"]:
+        sides = set(map(self.side_of, features))
+        return sides.pop() if len(sides) == 1 else "pair"
 
     @model_validator(mode="before")
     @classmethod
@@ -202,18 +207,29 @@ class Spec(Section):
         return self
 
     @model_validator(mode="after")
-    def _crosses_are_sound(self) -> Self:
-        seen = set()
-        for index, cross in enumerate(self.crosses or ()):
-            for name in cross.features:
-                if name not in self.features:
-                    hint = suggestion(name, self.features)
-                    raise SpecProblem(f"{shown(name)} is not a feature.{hint}", "crosses", index)
-                if not (feature := self.features[name]).joins_crosses:
-                    raise SpecProblem(
-                        f"{shown(name)} is a {feature.type}, which joins no cross", "crosses", index
-                    )
-            if frozenset(cross.features) in seen:
-                raise SpecProblem("this cross is listed twice", "crosses", index)
-            seen.add(frozenset(cross.features))
+    def _combinations_are_sound(self) -> Self:
+        self._check_combinations("crosses", "cross", [cross.features for cross in self.crosses or ()])
+        self._check_combinations("target_statistics", "statistic", self.target_statistics or ())
+        for index, names in enumerate(self.target_statistics or ()):
+            if not names or len(set(names)) < len(names):
+                raise SpecProblem(
+                    "should be a feature, or a list of different ones", "target_statistics", index
+                )
+            if lists := [name for name in names if self.features[name].is_list]:
+                reason = f"{shown(lists[0])} holds several values, and a statistic counts one per row"
+                raise SpecProblem(reason, "target_statistics", index)
         return self
+
+    def _check_combinations(self, key: str, noun: str, combinations: Sequence[tuple[str, ...]]) -> None:
+        seen = set()
+        for index, names in enumerate(combinations):
+            for name in names:
+                if name not in self.features:
+                    raise SpecProblem(
+                        f"{shown(name)} is not a feature.{suggestion(name, self.features)}", key, index
+                    )
+                if not (feature := self.features[name]).joins_crosses:
+                    raise SpecProblem(f"{shown(name)} is a {feature.type}, which joins no {noun}", key, index)
+            if frozenset(names) in seen:
+                raise SpecProblem(f"this {noun} is listed twice", key, index)
+            seen.add(frozenset(names))

@@ -65,6 +65,7 @@ class Manifest(Record):
     spec: Spec
     layout: Layout
     bias: float
+    logit_scale: float = 1.0  # Calibration multiplies the stored weights' logit by it, before the bias.
     # The logit that each display position adds, by `position_slots`. Empty where the spec has no `position`.
     position_logits: tuple[float, ...] = ()
     hyperparameters: dict[str, Any]

@@ -8,7 +8,7 @@ from widerank_core.column import Array, Table, row_count
 from widerank_core.features.crosses import combinations, keys_for_crosses, split_by_cross_terms
 from widerank_core.features.feature import Observed
 from widerank_core.features.field import Field
-from widerank_core.features.layout import CrossField, CrossSide, Layout
+from widerank_core.features.layout import CrossField, Layout
 from widerank_core.spec.schema import Cross, Spec
 
 _SMALLEST_CROSS, _LARGEST_CROSS = 2**16, 2**22
@@ -17,9 +17,9 @@ _SMALLEST_CROSS, _LARGEST_CROSS = 2**16, 2**22
 def feature_fields(
     spec: Spec, sample: Table, vocabularies: Mapping[str, Array], earlier: Layout | None
 ) -> list[Field]:
-    """A warm start passes the `earlier` layout.
+    """By name, so that the order of the spec's lines does not matter.
 
-    By name, so that the order of the spec's lines does not matter.
+    A warm start has an `earlier` layout.
     """
     fields, is_paper = [], spec.training.recipe == "paper"
     for name, feature in sorted(spec.features.items()):
@@ -41,12 +41,10 @@ def cross_fields(
     sizes = {frozenset(cross.features): cross.size for cross in earlier.crosses} if earlier else {}
     laid_out = []
     for cross in crosses:
-        sides = {spec.side_of(name) for name in cross.features}
-        side: CrossSide = sides.pop() if len(sides) == 1 else "pair"
         size = (
             cross.hash_buckets or sizes.get(frozenset(cross.features)) or _size(cross, fields, sample, rows)
         )
-        laid_out.append(CrossField(features=cross.features, side=side, size=size))
+        laid_out.append(CrossField(features=cross.features, side=spec.side_of_all(cross.features), size=size))
     return laid_out
 
 

@@ -73,16 +73,21 @@ class Log:
     carried: Path  # For a warm start: the rows that the previous run held out.
 
     @classmethod
-    def read(cls, spec: Spec, folder: Path, is_stale: Callable[[Spill, Spill], bool]) -> "Log":
-        """`is_stale(training rows, validation rows)` says whether to set the validation files aside."""
+    def read(cls, spec: Spec, folder: Path, is_stale: Callable[[Spill, Spill], bool] | None) -> "Log":
+        """`is_stale(training rows, validation rows)` says whether to set the validation files aside.
+
+        Without it, they are not read.
+        """
         training, validation = log_files(spec)
         sources = labelled_sources(spec)
         if not spec.time and all(map(logged_period, training)):
             sources[SERVED_AT] = Source("served_at", Time().parse_cells, required=False)
         spellings: SpellingsByFeature = {}
-        apart = spill_files(folder / "validation", validation, spec, sources) if validation else None
+        apart = (
+            spill_files(folder / "validation", validation, spec, sources) if validation and is_stale else None
+        )
         rows = spill_files(folder / "training", training, spec, sources, spellings)
-        if apart and is_stale(rows, apart):
+        if apart and is_stale and is_stale(rows, apart):
             say("data.validation is older than these rows, so some of them are held out in its place")
             apart = None
         if apart:  # What is frequent in training is no duplicate among the validation rows either.

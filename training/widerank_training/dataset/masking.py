@@ -3,7 +3,10 @@
 A value seen `count` times stands in for an out-of-vocabulary one with probability prior / (prior + count),
 because new values resemble rare ones. Where a feature has next to no real missing or unknown values, a small
 share of all its values is masked as well. The cross terms of a masked value are left out, as they would be
-new too.
+new too. So are its target statistics, unless it was masked for being rare: a rare value's counts are known.
+
+Numbers can be jittered: moved to a nearby bucket. That smooths their weights, which a small log cannot fit
+one by one. A number's quantile stays exact.
 """
 
 from collections.abc import Mapping
@@ -14,7 +17,8 @@ from widerank_core.column import Array, Column
 from widerank_core.features.crosses import combinations
 from widerank_core.features.encoder import Encoded
 from widerank_core.features.field import FIRST_VALUE_INDEX, MISSING_INDEX, OOV_INDEX, Field
-from widerank_core.features.layout import Layout
+from widerank_core.features.layout import STATISTIC_INPUTS, Layout
+from widerank_core.features.target_statistics import NEW_VALUE
 from widerank_core.records import Record
 from widerank_core.spec.schema import Spec
 
@@ -55,7 +59,9 @@ def counts_by_index(layout: Layout, counts: Mapping[str, Array]) -> Array:
 
 
 class Masker:
-    def __init__(self, layout: Layout, rates: Mapping[str, MaskRates], counts: Array, prior: float) -> None:
+    def __init__(
+        self, layout: Layout, rates: Mapping[str, MaskRates], counts: Array, prior: float, jitter: float
+    ) -> None:
         self._layout, self._rates = layout, rates
         self._to_unknown = prior / (prior + counts)  # The probability, by index.
         for field in layout.fields:
@@ -69,12 +75,22 @@ class Masker:
         self._to_missing = np.array([rates[field.feature].missing for field in singles], np.float32)
         self._dense_fields = layout.places_of_dense
         self._missing_dense = np.array([field.missing_dense for field in layout.dense], np.float32)
+        self._jitter = jitter
+        self._ordered = [place for place, field in enumerate(singles) if field.ordered_values]
+        self._ordered_values = np.array([singles[place].ordered_values for place in self._ordered], np.int32)
+        self._to_new = np.array([rates[field.feature].unknown for field in singles], np.float32)
+        # [single-valued fields, statistics]: which are members of which.
+        self._members = np.array(
+            [[f.feature in s.features for s in layout.statistics] for f in singles], np.float32
+        )
 
     def __call__(self, encoded: Encoded, random: np.random.Generator) -> Encoded:
         # One draw serves all the fields of a feature.
         draws = random.random((len(encoded), len(self._features)), np.float32).take(self._feature_of, axis=1)
         missing, unknown = 1 - draws <= self._to_missing, draws < self._to_unknown.take(encoded.indices)
         indices = np.where(missing | unknown, self._offsets + (unknown & ~missing), encoded.indices)
+        if self._jitter:
+            indices[:, self._ordered] = self._jittered(indices[:, self._ordered], random)
         dense = np.where(missing[:, self._dense_fields], self._missing_dense, encoded.dense)
         # For each feature, 1 for each of its values that is masked.
         flags = (missing | unknown).T.astype(np.uint64)
@@ -93,7 +109,23 @@ class Masker:
                 for bit, name in enumerate(cross.features)
             ]
             crosses.append(terms.keep_values(combinations(members).values == 0))
-        return Encoded(indices, dense, lists, crosses)
+        statistics = encoded.statistics
+        if self._layout.statistics:
+            is_new = (missing | (draws < self._to_new)) @ self._members > 0
+            statistics = np.where(
+                is_new[..., None], NEW_VALUE, statistics.reshape(*is_new.shape, STATISTIC_INPUTS)
+            ).reshape(statistics.shape)
+        return Encoded(indices, dense, lists, crosses, statistics)
+
+    def _jittered(self, indices: Array, random: np.random.Generator) -> Array:
+        firsts, values = self._offsets[self._ordered] + FIRST_VALUE_INDEX, self._ordered_values
+        moves = (2 * random.random(indices.shape, np.float32) - 1) * (self._jitter * values).astype(
+            np.float32
+        )
+        # A move past either end is reflected, so that the outer buckets do not collect them.
+        places = np.abs(indices - firsts + 0.5 + moves)
+        places = np.minimum(values - np.abs(values - places), values - 1).astype(np.int32)
+        return np.where(indices < firsts, indices, firsts + places)
 
     def _mask_list(self, field: Field, column: Column, random: np.random.Generator) -> tuple[Column, Column]:
         """A list becomes missing as a whole, and unknown value by value."""

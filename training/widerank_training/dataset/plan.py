@@ -9,6 +9,7 @@ import numpy as np
 
 from widerank_core.column import Array, Table
 from widerank_core.features.layout import Layout
+from widerank_core.features.target_statistics import CountTable
 from widerank_core.files import map_array
 from widerank_core.io.table_files import read_table
 from widerank_core.records import Record, read_record
@@ -65,6 +66,15 @@ class PreparedData:
         return self.folder / "trained"
 
     @property
+    def refit(self) -> "PreparedData":
+        """The same log with its validation rows among the training rows."""
+        return PreparedData(self.folder / "refit")
+
+    @property
+    def final(self) -> "PreparedData":
+        return self.refit if self.refit.plan_file.exists() else self
+
+    @property
     def state(self) -> TrainingState:
         return TrainingState(self.trained / TRAINING_STATE)
 
@@ -86,6 +96,10 @@ class PreparedData:
         return {
             field.table: read_vocabulary(self.trained, field.table) for field in self.plan.layout.vocabularies
         }
+
+    @cached_property
+    def counts(self) -> CountTable:
+        return CountTable.load(self.trained)
 
     @property
     def value_counts(self) -> Array:

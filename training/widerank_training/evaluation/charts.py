@@ -12,14 +12,13 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from widerank_core.column import Array
-from widerank_training.metrics import curve_counts
+from widerank_training.metrics import curve_counts, score_bins
 from widerank_training.trainer.progress import Progress
 
 P = ParamSpec("P")
 
 _BLUE, _GREY = "#2457c5", "#8a93a3"
 _MOST_BARS = 15
-_RELIABILITY_BINS = 10
 
 
 def _chart(draw: Callable[P, Axes]) -> Callable[P, str]:
@@ -70,14 +69,7 @@ def roc(labels: Array, scores: Array, weights: Array) -> Axes:
 @_chart
 def reliability(labels: Array, scores: Array, weights: Array) -> Axes:
     axes = _axes("Mean score", "Click rate")
-    order = scores.argsort()
-    cuts = (
-        weights[order]
-        .cumsum()
-        .searchsorted(weights.sum() * np.arange(1, _RELIABILITY_BINS) / _RELIABILITY_BINS)
-    )
-    bins = [rows for rows in np.split(order, cuts) if weights[rows].any()]
-    means, rates = ([np.average(v[rows], weights=weights[rows]) for rows in bins] for v in (scores, labels))
+    _, means, rates = score_bins(labels, scores, weights)
     top = max(*means, *rates)
     axes.plot([0, top], [0, top], "--", color=_GREY, label="Perfect")
     axes.plot(means, rates, "o-", color=_BLUE, label="This version")

@@ -23,9 +23,8 @@ from widerank_training.dataset.state import TrainingState
 from widerank_training.dataset.summary import is_all_new
 from widerank_training.evaluation.evaluate import Evaluator
 from widerank_training.evaluation.evidence import FEWEST_OF_A_CLASS, FEWEST_ROWS, STANDARD_ERRORS, Evidence
+from widerank_training.metrics import RETRAINING_NOISE
 
-# Two runs on the same data differ by about this share of the loss, which a large log would call significant.
-RETRAINING_NOISE = 0.002
 CALIBRATION_RANGE = (0.75, 1.33)
 CLICK_RATE_FACTOR = 2.0
 MISSING_JUMP = 0.2

@@ -1,5 +1,7 @@
 """What a trained model relies on: features, coverage, and the crosses that it memorised."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import reduce
 from itertools import product
 from operator import xor
@@ -11,6 +13,7 @@ from widerank_core.features.crosses import buckets, combinations, keys_for_cross
 from widerank_core.features.encoder import coverage_by_feature
 from widerank_core.features.field import MISSING_INDEX, OOV_INDEX, Field
 from widerank_core.features.layout import Layout
+from widerank_core.features.target_statistics import NUMBER_SHIFT, CountTable
 from widerank_core.inference.onnx_model import OnnxModel
 from widerank_core.records import Record
 from widerank_core.spec.schema import Spec
@@ -19,6 +22,7 @@ from widerank_training.dataset.spellings import SpellingsByFeature
 from widerank_training.evaluation.evaluate import Evaluator
 
 _IMPORTANCE_SCORES = 200_000  # Over all features.
+_FIRST_GROUPS, _MOST_SHUFFLES = 64, 160
 _STRONGEST = 15
 
 
@@ -30,12 +34,55 @@ def coverage_rates(model: OnnxModel, rows: Table) -> dict[str, Rates]:
 
 
 def importances(spec: Spec, model: Evaluator, rows: Table) -> dict[str, float]:
-    """Permutation importance: how much the log loss rises, as a share, when a feature is shuffled."""
+    """Permutation importance: how much the log loss rises, as a share, when a feature is shuffled.
+
+    Each shuffle scores every feature again. To keep that linear, many features are shuffled in groups, and
+    the group that matters most is split further. Those that were never shuffled alone are left out.
+    """
     count = min(row_count(rows), max(1_000, _IMPORTANCE_SCORES // len(spec.features)))
     rows, swapped = slice_rows(rows, 0, count), np.roll(np.arange(count), 1)  # The rows' order is random.
-    loss = model.loss(rows)
-    rises = {name: model.loss(rows | {name: rows[name].take(swapped)}) / loss - 1 for name in spec.features}
-    return dict(sorted(rises.items(), key=lambda pair: -pair[1]))
+    loss, rises, names, shuffles = model.loss(rows), {}, tuple(spec.features), 0
+    while names and shuffles < _MOST_SHUFFLES:
+        parts = min(len(names), 4 if shuffles else _FIRST_GROUPS)
+        for group in (names[first::parts] for first in range(parts)):
+            rises[group] = model.loss(rows | {name: rows[name].take(swapped) for name in group}) / loss - 1
+        shuffles += parts
+        names = max((group for group in rises if len(group) > 1), key=rises.__getitem__, default=())
+        rises.pop(names, None)
+    return {
+        group[0]: rises[group] for group in sorted(rises, key=lambda group: -rises[group]) if len(group) == 1
+    }
+
+
+@dataclass(frozen=True)
+class _ShuffledCounts(CountTable):
+    """Each row gets the next row's counts for these statistics."""
+
+    numbers: tuple[int, ...] = ()
+
+    def lookup(self, keys: Array) -> Array:
+        return super().lookup(
+            np.where(np.isin(keys >> NUMBER_SHIFT, self.numbers), np.roll(keys, 1, axis=0), keys)
+        )
+
+
+def statistic_importances(
+    model: OnnxModel, position_logits: Sequence[float], rows: Table
+) -> list[tuple[str | None, float]]:
+    """The same for the target statistics: first of all together, which has no name, and then of each."""
+    if not (statistics := model.layout.statistics):
+        return []
+    rows = slice_rows(rows, 0, max(1_000, _IMPORTANCE_SCORES // len(statistics) // 2))
+
+    def loss(*numbers: int) -> float:
+        counts = _ShuffledCounts(model.counts.keys, model.counts.counts, numbers)
+        return Evaluator(
+            OnnxModel(model.sessions, model.layout, model.vocabularies, counts).logits, position_logits
+        ).loss(rows)
+
+    usual = loss()
+    each = sorted(((s.name, loss(s.number) / usual - 1) for s in statistics), key=lambda pair: -pair[1])
+    return [(None, loss(*range(len(statistics))) / usual - 1), *each]
 
 
 class Memorised(Record):

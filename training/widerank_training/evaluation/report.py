@@ -6,6 +6,7 @@ import jinja2
 import numpy as np
 
 from widerank_core.column import Array, Table
+from widerank_core.inference.onnx_model import OnnxModel
 from widerank_core.io.rows import LABEL, weights_of
 from widerank_core.logits import sigmoid
 from widerank_core.records import Record, read_record, write_record
@@ -32,7 +33,7 @@ class TrainingNotes(Record):
 
 
 def write_training_notes(spec: Spec, trained: Trained) -> None:
-    prepared, wide, memorised = trained.prepared, trained.weights.wide, []
+    prepared, wide, memorised = trained.prepared, trained.wide, []
     if wide is not None:
         memorised = insights.strongest_crosses(
             spec, prepared.plan.layout, wide, prepared.sample, prepared.plan.spellings
@@ -41,11 +42,11 @@ def write_training_notes(spec: Spec, trained: Trained) -> None:
     write_record(prepared.state.folder / _NOTES, notes)
 
 
-def write_report(folder: Path, manifest: Manifest, model: Evaluator, test_rows: Table, logits: Array) -> None:
+def write_report(folder: Path, manifest: Manifest, model: OnnxModel, test_rows: Table, logits: Array) -> None:
     notes_file = folder / TRAINING_STATE / _NOTES
     notes = read_record(notes_file, TrainingNotes) if notes_file.exists() else None
     outcomes = (test_rows[LABEL].values, sigmoid(logits), weights_of(test_rows))
-    rises = insights.importances(manifest.spec, model, test_rows)
+    rises = insights.importances(manifest.spec, Evaluator(model.logits, manifest.position_logits), test_rows)
     page = _TEMPLATES.get_template("report.html").render(
         manifest=manifest,
         notes=notes,
@@ -54,6 +55,7 @@ def write_report(folder: Path, manifest: Manifest, model: Evaluator, test_rows: 
         reliability=charts.reliability(*outcomes),
         importance=charts.importance(rises),
         rises=rises,
+        statistics=insights.statistic_importances(model, manifest.position_logits, test_rows),
         exp=np.exp,
     )
     (folder / REPORT).write_text(page, encoding="utf-8")

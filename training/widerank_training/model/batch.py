@@ -1,7 +1,4 @@
-"""A batch of examples as TensorFlow takes it.
-
-Its members are NumPy arrays outside a graph, tensors inside.
-"""
+"""A batch of examples as TensorFlow takes it: NumPy arrays outside a graph, and tensors inside."""
 
 from typing import Any, NamedTuple
 
@@ -52,6 +49,7 @@ class TableRows(NamedTuple):
 class Batch(NamedTuple):
     indices: Tensor  # [examples, single-valued fields]
     dense: Tensor  # [examples, dense inputs]
+    statistics: Tensor  # [examples, the target statistics' inputs]
     positions: Tensor
     labels: Tensor
     weights: Tensor
@@ -62,11 +60,18 @@ class Batch(NamedTuple):
     def of(cls, examples: Examples) -> "Batch":
         features = examples.features
         crosses = (Ragged.of(*features.crosses),) if features.crosses else ()
-        plain = (features.indices, features.dense, examples.positions, examples.labels, examples.weights)
+        plain = (
+            features.indices,
+            features.dense,
+            features.statistics,
+            examples.positions,
+            examples.labels,
+            examples.weights,
+        )
         return cls(*plain, tuple(map(Ragged.of, features.lists)), crosses)
 
     def slice(self, start: Tensor, stop: Tensor) -> "Batch":
-        plain = (self.indices, self.dense, self.positions, self.labels, self.weights)
+        plain = (self.indices, self.dense, self.statistics, self.positions, self.labels, self.weights)
         lists, crosses = (tuple(part.slice(start, stop) for part in of) for of in (self.lists, self.crosses))
         return Batch._make([*(values[start:stop] for values in plain), lists, crosses])
 
@@ -74,7 +79,7 @@ class Batch(NamedTuple):
         """This batch with small tables of only the rows that it reads, and which rows those are.
 
         The tables' gradients are then dense and small, however large the whole tables are. The wide table's
-        ends with the weights of the layout's linear terms.
+        ends with the weights of the layout's linear terms, and then those of its statistics.
         """
         parts = [tf.reshape(self.indices, [-1]), *(part.indices for part in self.lists)]
         rows, places = tf.unique(tf.concat(parts, 0))
@@ -84,8 +89,8 @@ class Batch(NamedTuple):
             buckets, places = tf.unique(terms.indices)
             read = read._replace(wide=tf.concat([rows, buckets], 0))
             crosses.append(terms._replace(indices=places + tf.size(rows)))
-        if layout.linear_terms:
-            read = read._replace(wide=tf.concat([read.wide, [index for _, index in layout.linear_terms]], 0))
+        if linear := [index for _, index in layout.linear_terms] + layout.statistic_rows:
+            read = read._replace(wide=tf.concat([read.wide, linear], 0))
         batch = self._replace(
             indices=tf.reshape(singles, [tf.shape(self.indices)[0], self.indices.shape[1]]),
             lists=tuple(part._replace(indices=at) for part, at in zip(self.lists, lists, strict=True)),

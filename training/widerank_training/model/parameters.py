@@ -123,4 +123,7 @@ def served_weights(bundle: Bundle) -> Weights[Array]:
         np.array
     )
     fill_untrained_values(weights, stored.accumulators, bundle.manifest.layout)
+    for part in [weights.wide, *(weights.layers[-1] if weights.layers else ())]:
+        if part is not None:
+            part *= np.float32(bundle.manifest.logit_scale)
     return weights

@@ -6,6 +6,7 @@ import numpy as np
 
 from widerank_core.column import Array, Table
 from widerank_core.features.layout import Layout
+from widerank_core.features.target_statistics import CountTable
 from widerank_core.weights import Weights
 from widerank_training.dataset.examples import encode_examples
 from widerank_training.model.batch import Batch, Tensor, signature_of
@@ -44,8 +45,8 @@ class Predictor:
 
 
 def tensorflow_logits(
-    layout: Layout, tables: Mapping[str, Array], weights: Weights[Array], rows: Table
+    layout: Layout, tables: Mapping[str, Array], counts: CountTable, weights: Weights[Array], rows: Table
 ) -> Array:
     """What an export must reproduce. `tables` are the vocabularies."""
-    batches = map(Batch.of, encode_examples(layout, tables, rows))
+    batches = map(Batch.of, encode_examples(layout, tables, counts, rows))
     return Predictor(layout).logits(weights.map(tf.Variable), batches)

@@ -33,7 +33,7 @@ def wide_component(layout: Layout, weights: Tensor, batch: Batch) -> Tensor:
     """Section 3.1: a linear model, y = w . [x, phi(x)].
 
     Most inputs are 0 or 1, so y is the sum of the weights of the feature values and cross terms that are
-    present. The others are the weights in a weighted list, and dense numbers such as a vector's.
+    present. The others are the weights in a weighted list, a vector's numbers, and target statistics.
     """
     terms = [tf.reduce_sum(tf.gather(weights, batch.indices), 1)]
     is_weighted = [field.is_weighted for field in layout.lists] + [False] * len(batch.crosses)
@@ -41,8 +41,15 @@ def wide_component(layout: Layout, weights: Tensor, batch: Batch) -> Tensor:
         values = tf.gather(weights, part.indices)
         values = values * part.weights if weighted else values
         terms.append(tf.math.unsorted_segment_sum(values, part.owners, tf.size(batch.labels)))
-    if places := [place for place, _ in layout.linear_terms]:
-        terms.append(tf.linalg.matvec(tf.gather(batch.dense, places, axis=1), weights[-len(places) :]))
+    if (places := [place for place, _ in layout.linear_terms]) or layout.statistics:
+        numbers = tf.concat(
+            [
+                tf.gather(batch.dense, tf.constant(places, tf.int32), axis=1),
+                batch.statistics,
+            ],
+            1,
+        )
+        terms.append(tf.linalg.matvec(numbers, weights[-numbers.shape[1] :]))
     return tf.add_n(terms)
 
 
@@ -58,7 +65,7 @@ def deep_input(layout: Layout, embeddings: Tensor, batch: Batch) -> Tensor:
             parts.append(tf.math.unsorted_segment_mean(weighted, part.owners, count))
         else:
             parts.append(tf.sparse.segment_mean(embeddings, part.indices, part.owners, num_segments=count))
-    return tf.concat([*parts, batch.dense] if layout.dense else parts, 1)
+    return tf.concat(parts + [part for part in (batch.dense, batch.statistics) if part.shape[1]], 1)
 
 
 def deep_component(layers: Sequence[Layer[Tensor]], activations: Tensor, dropout: Dropout | None) -> Tensor:

@@ -37,7 +37,7 @@ def write_draft(patterns: Sequence[str], label: str, overrides: Sequence[str], o
         apply_override(override, stated)
     placeholder = {"context": {_PLACEHOLDER: "category"}, "label": {"column": label}}
     # These name features, which are not known yet. They are checked once the draft is whole.
-    later = ("item_id=", "crosses=")
+    later = ("item_id=", "crosses=", "target_statistics=")
     given = spec_from_mapping(
         placeholder, [override for override in overrides if not override.startswith(later)]
     )

@@ -140,7 +140,8 @@ def _are_numbers(name: str, distinct: list[str], texts: list[str], decimal: str)
         hints.suggests(name, hints.QUANTITY) or any("." in text for text in distinct),
     )
     few = sum(text in strays for text in texts) < (1 - _MOSTLY) * len(texts)
-    if is_amount and len(distinct) > 20 and (few or all(map(_DRESSED_NUMBER.fullmatch, others))):
+    are_many_or_money = len(distinct) > 20 or bool(set(others[0]) & set("$€£¥"))
+    if is_amount and are_many_or_money and (few or all(map(_DRESSED_NUMBER.fullmatch, others))):
         raise _Unclear(
             others[0],
             "is not a number, though others in the column are. Mend it, or pass --set "

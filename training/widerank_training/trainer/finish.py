@@ -4,62 +4,81 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from widerank_core.column import Array, Table
-from widerank_core.io.rows import LABEL, weights_of
-from widerank_core.logits import POSITION_SLOTS, log_odds, sigmoid
-from widerank_core.progress import say
-from widerank_core.spec.schema import Spec
+from widerank_core.batching import batched
+from widerank_core.column import Array
+from widerank_core.logits import POSITION_SLOTS
 from widerank_core.weights import Weights
 from widerank_training.dataset.examples import encode_examples
-from widerank_training.dataset.plan import Plan, PreparedData
-from widerank_training.model.batch import Batch
+from widerank_training.dataset.plan import PreparedData
+from widerank_training.dataset.run import Run
+from widerank_training.metrics import shift_to_click_rate
 from widerank_training.model.parameters import (
     fill_untrained_values,
     is_untrained,
     load_parameters,
     save_parameters,
 )
+from widerank_training.trainer.calibration import Calibration, fit_calibration
 from widerank_training.trainer.hyperparameters import Hyperparameters
 from widerank_training.trainer.loop import Loop
 from widerank_training.trainer.progress import Progress
 from widerank_training.trainer.steps import assign
+
+_ROWS_FOR_THE_BIAS = 300_000
 
 
 @dataclass(frozen=True)
 class Trained:
     prepared: PreparedData
     hyperparameters: Hyperparameters
-    progress: Progress
-    weights: Weights[Array]  # They score an item as if it were shown first.
+    progress: Progress  # Of the run that had validation rows.
+    wide: Array | None
+    bias: float  # It scores an item as if it were shown first.
+    logit_scale: float
     zeroed_share: float | None  # Of the wide weights that a gradient reached.
     position_logits: tuple[float, ...]
 
 
-def finish(spec: Spec, prepared: PreparedData, loop: Loop) -> Trained:
-    plan, trainer, best = prepared.plan, loop.trainer, loop.best
-    assert best and loop.progress.best
-    say(f"Kept the weights from epoch {loop.progress.best.epochs:g} of {loop.progress.curve[-1].epochs:g}")
+def calibrate(run: Run, loop: Loop) -> Calibration:
+    """On the validation rows. The test rows play no part, so the gate's check stays a real one."""
+    prepared = run.prepared
+    examples = encode_examples(prepared.plan.layout, prepared.tables, prepared.counts, prepared.validation)
+    logits = loop.trainer.predictor.logits(loop.trainer.average, map(loop.as_batch, examples))
+    return fit_calibration(logits, prepared.validation)
 
-    best.bias[0] += plan.true_logit_offset(spec.training)
-    folder = prepared.state.parameters_folder
+
+def finish(run: Run, loop: Loop, progress: Progress, calibration: Calibration) -> Trained:
+    best, (scale, shift) = loop.best, calibration
+    assert best
+    accumulators = load_parameters(run.prepared.state.parameters_folder).accumulators
+    return Trained(
+        prepared=run.prepared,
+        hyperparameters=loop.hyperparameters,
+        progress=progress,
+        wide=None if best.wide is None else best.wide * scale,
+        bias=float(best.bias[0]) * scale + shift,
+        logit_scale=scale,
+        zeroed_share=_zeroed_share(best.wide, accumulators.wide),
+        position_logits=() if best.positions is None else tuple((best.positions * scale).tolist()),
+    )
+
+
+def settle(run: Run, loop: Loop) -> None:
+    """Store the best weights, make them fit to serve, and load them into the trainer's `average`."""
+    plan, trainer, best = run.prepared.plan, loop.trainer, loop.best
+    assert best
+    offset, folder = plan.true_logit_offset(run.spec.training), run.prepared.state.parameters_folder
+    best.bias[0] += offset
     save_parameters(folder, trainer.variables._replace(weights=best))
     accumulators = load_parameters(folder).accumulators
-    zeroed_share = _zeroed_share(best.wide, accumulators.wide)
     fill_untrained_values(best, accumulators, plan.layout)
     _measure_from_first_position(best, accumulators)
     assign(trainer.average.flat(), best.flat())
-    batches = map(Batch.of, encode_examples(plan.layout, prepared.tables, prepared.sample))
-    best.bias[0] += _calibrating_shift(
-        trainer.predictor.logits(trainer.average, batches), prepared.sample, plan
-    )
-    return Trained(
-        prepared=prepared,
-        hyperparameters=loop.hyperparameters,
-        progress=loop.progress,
-        weights=best._replace(positions=None),
-        zeroed_share=zeroed_share,
-        position_logits=() if best.positions is None else tuple(best.positions.tolist()),
-    )
+    batches = next(batched(loop.unmasked_batches(), lambda batch: len(batch.labels), _ROWS_FOR_THE_BIAS))
+    labels, weights = np.hstack([(batch.labels, batch.weights) for batch in batches])
+    logits = trainer.predictor.logits(trainer.average, batches) - offset
+    best.bias[0] += shift_to_click_rate(logits, labels, plan.normalised_weights(labels, weights))
+    trainer.average.bias.assign(best.bias)
 
 
 def _zeroed_share(wide: Array | None, accumulator: Array | None) -> float | None:
@@ -82,18 +101,3 @@ def _measure_from_first_position(weights: Weights[Array], accumulators: Weights[
         nearest[-1] = seen[0]
     weights.bias[0] += positions[seen[0]]
     positions[:] = positions[nearest] - positions[seen[0]]
-
-
-def _calibrating_shift(logits: Array, sample: Table, plan: Plan) -> float:
-    """What to add to the bias so that the training rows' mean score is their click rate.
-
-    Dropout and the last few batches leave it a little off. Held-out labels play no part, so the gate's
-    check of the calibration stays a real one.
-    """
-    weights, shift = plan.normalised_weights(sample[LABEL].values, weights_of(sample)), 0.0
-    for _ in range(20):
-        mean = np.average(sigmoid(logits - plan.class_logit + shift), weights=weights)
-        shift += (
-            log_odds(plan.click_rate) - plan.class_logit - log_odds(float(np.clip(mean, 1e-12, 1 - 1e-12)))
-        )
-    return shift

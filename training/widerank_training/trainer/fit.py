@@ -1,26 +1,31 @@
 """Choosing hyperparameters and training with them, alone or as one of several workers."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from widerank_core.errors import WiderankError
 from widerank_core.hashing import digest
 from widerank_core.progress import say
 from widerank_core.records import Record, read_record, write_record
+from widerank_core.spec.loading import in_yaml
 from widerank_core.spec.schema import Spec
 from widerank_core.store.bundle import Bundle
 from widerank_training.dataset.plan import PreparedData
+from widerank_training.dataset.prepare import prepare_refit
 from widerank_training.dataset.previous import PreviousVersion
 from widerank_training.dataset.run import Run
 from widerank_training.model.runtime import device_in_use, tf
 from widerank_training.trainer.cluster import Cluster, lost_workers_reported
-from widerank_training.trainer.finish import Trained, finish
-from widerank_training.trainer.hyperparameters import Hyperparameters, candidates
+from widerank_training.trainer.finish import Trained, calibrate, finish, settle
+from widerank_training.trainer.hyperparameters import Hyperparameters, candidates, doubts_statistics, refits
 from widerank_training.trainer.loop import Loop
+from widerank_training.trainer.progress import Check
 from widerank_training.trainer.steps import Trainer
-from widerank_training.trainer.tuning import tune
+from widerank_training.trainer.tuning import Tuner
 from widerank_training.trainer.warm_start import starting_parameters
 
 _CHECKPOINTS, _JOB = "checkpoints", "job.json"
+_DONE = "done"
 
 
 class Job(Record):
@@ -30,44 +35,100 @@ class Job(Record):
     spec: Spec
     hyperparameters: Hyperparameters
     previous: Path | None
+    until: Check | None  # For a refit.
 
 
 def fit(run: Run, cluster: Cluster | None) -> Trained:
     """The chief's part, or the whole job on one machine."""
     say(f"Training on {device_in_use()}")
-    prepared, options = run.prepared, candidates(run.spec, run.prepared.plan, run.previous)
-    chosen, checkpoints = options[0], prepared.folder / _CHECKPOINTS
-    if len(options) > 1:
-        chosen, finished = tune(run, options)
-        if not cluster:  # The best trial is the model already, and only needs to be read back.
-            checkpoints = finished
+    trial, will_refit = run.prepared, refits(run.spec, run.prepared.plan)
+    loop = _with_validation(run, cluster, will_refit)
+    progress, chosen = loop.progress, loop.hyperparameters
+    assert progress.best
+    say(f"Kept the weights from epoch {progress.best.epochs:g} of {progress.curve[-1].epochs:g}")
+    settle(run, loop)
+    calibration = calibrate(run, loop)
+    if will_refit or not chosen.uses_statistics:
+        del loop
+        run = replace(run, prepared=trial.refit)
+        if not run.prepared.plan_file.exists():
+            kept = [s.features for s in trial.plan.layout.statistics if chosen.uses_statistics]
+            prepare_refit(run, trial, kept, will_refit, cluster.size if cluster else 1)
+        rows = run.prepared.plan.training_rows
+        say(f"Refitting on {rows:,} rows{', with the validation rows' * will_refit}")
+        loop = _lead(run, chosen.but(uses_statistics=True), progress.best, cluster)
+        settle(run, loop)
+    if cluster:
+        with lost_workers_reported():
+            cluster.broadcast(_DONE)
+    _say_statistics(run)
+    return finish(run, loop, progress, calibration)
+
+
+def _with_validation(run: Run, cluster: Cluster | None, will_refit: bool) -> Loop:
+    """The best run that stopped early on the validation rows."""
+    context = run.spec, run.prepared.plan, run.previous
+    options, in_doubt = candidates(*context), doubts_statistics(*context)
+    if len(options) == 1 and not in_doubt:
+        loop = _lead(run, options[0], None, cluster)
+        if will_refit:
+            loop.save(run.prepared.folder / _CHECKPOINTS)
+        return loop
+    chosen, checkpoints = Tuner(run).best_of(options, in_doubt)
+    if cluster and not will_refit:
+        return _lead(run, chosen, None, cluster)
+    return _train(run, chosen, None, None, checkpoints)  # That only reads the finished trial back.
+
+
+def _say_statistics(run: Run) -> None:
+    if run.spec.target_statistics is None and not run.previous and run.spec.training.recipe != "paper":
+        kept = [
+            s.features if len(s.features) > 1 else s.features[0] for s in run.prepared.plan.layout.statistics
+        ]
+        verdict = "Kept these target statistics" if kept else "No target statistic helps on validation rows"
+        say(f"{verdict}:\ntarget_statistics: {in_yaml(kept)}")
+
+
+def _lead(run: Run, hyperparameters: Hyperparameters, until: Check | None, cluster: Cluster | None) -> Loop:
+    """Train, together with the other workers if there are any."""
+    folder = run.prepared.folder
     if cluster:
         previous = run.previous.bundle.folder.absolute() if run.previous else None
-        write_record(prepared.folder / _JOB, Job(spec=run.spec, hyperparameters=chosen, previous=previous))
+        write_record(
+            folder / _JOB, Job(spec=run.spec, hyperparameters=hyperparameters, previous=previous, until=until)
+        )
         with lost_workers_reported():
-            cluster.broadcast(str(prepared.folder.absolute()))
-    return finish(run.spec, prepared, _train(run, chosen, cluster, checkpoints))
+            cluster.broadcast(str(folder.absolute()))
+    return _train(run, hyperparameters, until, cluster, folder / _CHECKPOINTS)
 
 
 def fit_as_worker(cluster: Cluster) -> None:
     """Another worker's part: wait for the chief's shards, and train on its share of them."""
     say(f"Worker {cluster.rank} of {cluster.size}: waiting for the chief to prepare the rows")
     with lost_workers_reported():
-        folder = cluster.broadcast()
-    if not folder:
-        raise WiderankError("the chief could not prepare the rows; its own output says why")
-    if not Path(folder).is_dir():
-        raise WiderankError(f"this worker cannot see {folder}; all workers need the store at the same path")
-    say(f"Training on {device_in_use()}")
-    job = read_record(Path(folder) / _JOB, Job)
-    previous = PreviousVersion(Bundle.open(job.previous), job.spec) if job.previous else None
-    run = Run(job.spec, PreparedData(Path(folder)), previous)
-    _train(run, job.hyperparameters, cluster, Path(folder) / _CHECKPOINTS)
+        while (folder := cluster.broadcast()) != _DONE:
+            if not folder:
+                raise WiderankError("the chief could not prepare the rows; its own output says why")
+            if not Path(folder).is_dir():
+                raise WiderankError(
+                    f"this worker cannot see {folder}; all workers need the store at the same path"
+                )
+            say(f"Training on {device_in_use()}")
+            job = read_record(Path(folder) / _JOB, Job)
+            previous = PreviousVersion(Bundle.open(job.previous), job.spec) if job.previous else None
+            run = Run(job.spec, PreparedData(Path(folder)), previous)
+            _train(run, job.hyperparameters, job.until, cluster, Path(folder) / _CHECKPOINTS)
 
 
-def _train(run: Run, hyperparameters: Hyperparameters, cluster: Cluster | None, checkpoints: Path) -> Loop:
+def _train(
+    run: Run,
+    hyperparameters: Hyperparameters,
+    until: Check | None,
+    cluster: Cluster | None,
+    checkpoints: Path,
+) -> Loop:
     variables = starting_parameters(run, hyperparameters).map(tf.Variable)
-    loop = Loop(run, hyperparameters, Trainer(run.prepared.plan.layout, variables, cluster))
+    loop = Loop(run, hyperparameters, Trainer(run.prepared.plan.layout, variables, cluster), until)
     with lost_workers_reported():
         loop.run(checkpoints)
     if cluster:

@@ -3,62 +3,75 @@
 import math
 import shutil
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
 
 from widerank_core.column import Array, slice_rows
 from widerank_core.errors import WiderankError
+from widerank_core.features.target_statistics import statistic_inputs
 from widerank_core.files import move_into_place
 from widerank_core.logits import log_losses
 from widerank_core.progress import progress_bar
 from widerank_core.records import read_record, write_record
 from widerank_core.weights import Weights
-from widerank_training.dataset.examples import encode_examples
+from widerank_training.dataset.examples import Examples, encode_examples
 from widerank_training.dataset.masking import Masker
+from widerank_training.dataset.ordered_statistics import ordered_inputs
 from widerank_training.dataset.run import Run
 from widerank_training.dataset.shards import read_shard
+from widerank_training.metrics import RETRAINING_NOISE
 from widerank_training.model.batch import Batch, Tensor
 from widerank_training.model.parameters import load_parameters, load_weights, save_parameters, save_weights
 from widerank_training.trainer.hyperparameters import Hyperparameters
-from widerank_training.trainer.progress import Progress
+from widerank_training.trainer.progress import Check, Progress
 from widerank_training.trainer.steps import Trainer, assign
 
 _FEWEST_CHECKED_ROWS = 40_000
 
 
 class Loop:
-    """One run with fixed hyperparameters.
+    """One run with fixed hyperparameters. Every random choice follows from the seed and the round's number.
 
-    Every random choice follows from the seed and the round's number.
+    A refit has no rows to validate on. It goes on `until` the point that was best in the trial.
     """
 
-    def __init__(self, run: Run, hyperparameters: Hyperparameters, trainer: Trainer) -> None:
+    def __init__(
+        self, run: Run, hyperparameters: Hyperparameters, trainer: Trainer, until: Check | None = None
+    ) -> None:
         prepared, cluster = run.prepared, trainer.cluster
         self.hyperparameters, self.trainer, self._cluster = hyperparameters, trainer, cluster
         self._training, self._prepared, self._plan = run.spec.training, prepared, prepared.plan
         self._rank, self._workers = (cluster.rank, cluster.size) if cluster else (0, 1)
         self._rounds = len(self._plan.shard_rows) // self._workers
         self._masker = Masker(
-            self._plan.layout, self._plan.mask_rates, prepared.value_counts, hyperparameters.oov_prior
+            self._plan.layout,
+            self._plan.mask_rates,
+            prepared.value_counts,
+            hyperparameters.oov_prior,
+            hyperparameters.bucket_jitter,
         )
         # A check on a quarter as many rows as were trained on since the last one costs little beside them.
         rows = max(_FEWEST_CHECKED_ROWS, sum(self._plan.shard_rows) // self._plan.checks_per_epoch // 4)
         checked = encode_examples(
-            self._plan.layout, prepared.tables, slice_rows(prepared.validation, 0, rows)
+            self._plan.layout, prepared.tables, prepared.counts, slice_rows(prepared.validation, 0, rows)
         )
-        self._validation = [] if self._rank else list(map(Batch.of, checked))
+        self._until, self._validation = (
+            until,
+            [] if self._rank or until else list(map(self.as_batch, checked)),
+        )
         self.progress = Progress()
         self.best: Weights[Array] | None = None
 
     def run(self, checkpoints: Path) -> None:
         """Goes on from the last checkpoint, if there is one."""
         self._restore(checkpoints)
-        progress, last_round, saved_at = self.progress, self._rounds * self._training.epochs, time.monotonic()
-        with ThreadPoolExecutor(1) as reader, progress_bar(self._training.epochs) as show:
+        epochs = self._until.epochs if self._until else self._training.epochs
+        progress, last_round, saved_at = self.progress, round(self._rounds * epochs), time.monotonic()
+        with ThreadPoolExecutor(1) as reader, progress_bar(epochs) as show:
             upcoming = reader.submit(self._load, progress.rounds)
             while progress.rounds < last_round and not progress.stopped:
                 loaded = upcoming.result()
@@ -76,6 +89,8 @@ class Loop:
                 if self._rank == 0 and time.monotonic() - saved_at >= self._training.checkpoint_seconds:
                     self.save(checkpoints)
                     saved_at = time.monotonic()
+        if self._until and self._rank == 0:
+            self._keep(self.trainer.average if self._until.is_average else self.trainer.variables.weights)
 
     @property
     def rows_trained(self) -> int:
@@ -100,9 +115,28 @@ class Loop:
         rows = sum(self._plan.shard_rows[first : first + self._workers])
         random = np.random.default_rng([seed, epoch, place, self._rank])
         shard = read_shard(self._prepared.shards, self._plan.layout, first + self._rank, seed, epoch)
-        batch = Batch.of(replace(shard, features=self._masker(shard.features, random)))
+        statistics = ordered_inputs(self._other_counts(shard), self._plan.layout.click_rate, random)
+        features = replace(shard.features, statistics=statistics)
+        batch = self.as_batch(replace(shard, features=self._masker(features, random)))
         weights = self._plan.normalised_weights(batch.labels, batch.weights)
         return batch._replace(weights=weights), math.ceil(rows / self.hyperparameters.batch_size), random
+
+    def _other_counts(self, shard: Examples) -> Array:
+        return shard.other_counts.reshape(len(shard.labels), len(self._plan.layout.statistics), 2)
+
+    def unmasked_batches(self) -> Iterator[Batch]:
+        """The training rows, with the statistics of all the other rows."""
+        for number in range(len(self._plan.shard_rows)):
+            shard = read_shard(self._prepared.shards, self._plan.layout, number, 0, 0)
+            rows, clicks = np.moveaxis(self._other_counts(shard), -1, 0)
+            statistics = statistic_inputs(rows, clicks, rows, self._plan.layout.click_rate)
+            yield self.as_batch(replace(shard, features=replace(shard.features, statistics=statistics)))
+
+    def as_batch(self, examples: Examples) -> Batch:
+        batch = Batch.of(examples)
+        return (
+            batch if self.hyperparameters.uses_statistics else batch._replace(statistics=batch.statistics * 0)
+        )
 
     def _train_round(self, examples: Batch, steps: int, random: np.random.Generator) -> None:
         loss = self.trainer.train(examples, steps, self.hyperparameters, random)
@@ -120,19 +154,28 @@ class Loop:
     def _check(self) -> None:
         """Validate the weights and their moving average, and keep the better if it is the best so far."""
         progress, trainer, plan = self.progress, self.trainer, self._plan
-        contenders = []
-        # An average that has overtaken the weights mostly stays ahead, so they get only one try an epoch.
-        if not progress.average_leads or self._epochs.is_integer():
-            contenders.append(trainer.variables.weights)
+        checks = progress.rounds * plan.checks_per_epoch // self._rounds - 1
         if decay := self.hyperparameters.average_decay:
-            trainer.update_average(min(decay, len(progress.curve) / (len(progress.curve) + 3)))
-            contenders.append(trainer.average)
-        loss, leader = min(((self._validation_loss(of), of) for of in contenders), key=itemgetter(0))
-        progress.average_leads = leader is trainer.average
+            trainer.update_average(min(decay, checks / (checks + 3)))
+        if self._until:
+            return
+        loss, leader = (self._validation_loss(trainer.average) if decay else math.inf), trainer.average
+        # The weights themselves are noisy, so they must win clearly. Once overtaken, they get one try an
+        # epoch.
+        if not (checks and progress.curve[-1].is_average) or self._epochs.is_integer():
+            own = self._validation_loss(trainer.variables.weights)
+            loss, leader = (
+                (own, trainer.variables.weights) if own * (1 + RETRAINING_NOISE) < loss else (loss, leader)
+            )
         steps_per_epoch = sum(plan.shard_rows) / self.hyperparameters.batch_size
-        if progress.add_check(self._epochs, loss, plan.checks_per_epoch, steps_per_epoch):
-            self.best = None  # Frees the earlier copy first.
-            self.best = leader.map(lambda variable: variable.numpy())
+        if progress.add_check(
+            self._epochs, loss, leader is trainer.average, plan.checks_per_epoch, steps_per_epoch
+        ):
+            self._keep(leader)
+
+    def _keep(self, variables: Weights[Tensor]) -> None:
+        self.best = None  # Frees the earlier copy first.
+        self.best = variables.map(lambda variable: variable.numpy())
 
     def _validation_loss(self, variables: Weights[Tensor]) -> float:
         logits = self.trainer.predictor.logits(variables, self._validation)

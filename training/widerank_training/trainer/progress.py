@@ -13,6 +13,7 @@ class Check(Record):
     epochs: float
     training_loss: float
     validation_loss: float
+    is_average: bool = False  # Whether the moving average beat the weights.
 
 
 class Progress(Record):
@@ -23,15 +24,19 @@ class Progress(Record):
     summed_loss: float = 0  # Since the last check, like `summed_weight`.
     summed_weight: float = 0
     curve: list[Check] = []
-    average_leads: bool = False  # Whether the moving average beat the weights at the last check.
     best: Check | None = None
     last_gain: Check | None = None
     stopped: bool = False
 
-    def add_check(self, epochs: float, loss: float, checks_per_epoch: int, steps_per_epoch: float) -> bool:
+    def add_check(
+        self, epochs: float, loss: float, is_average: bool, checks_per_epoch: int, steps_per_epoch: float
+    ) -> bool:
         """Returns whether these are the best weights so far. None is before it has seen every row."""
         check = Check(
-            epochs=epochs, training_loss=self.summed_loss / (self.summed_weight or 1), validation_loss=loss
+            epochs=epochs,
+            training_loss=self.summed_loss / (self.summed_weight or 1),
+            validation_loss=loss,
+            is_average=is_average,
         )
         self.curve.append(check)
         self.summed_loss = self.summed_weight = 0.0

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from widerank_core.column import Array
-from widerank_core.features.field import FIRST_VALUE_INDEX
-from widerank_core.features.layout import Layout
+from widerank_core.features.field import FIRST_VALUE_INDEX, Field
+from widerank_core.features.layout import STATISTIC_INPUTS, Layout, Statistic
 from widerank_core.features.vocabulary import find
 from widerank_core.logits import log_odds
 from widerank_core.store.bundle import Bundle
@@ -76,7 +76,7 @@ def _carry_over(parameters: Parameters[Array], previous: PreviousVersion, prepar
     layout = prepared.plan.layout
     stored = _with_positions_from_one(load_parameters(previous.state.parameters_folder))
     fields = _matching_values(previous.bundle, layout, prepared.tables)
-    wide = fields + _matching_crosses(previous.layout, layout)
+    wide = fields + _matching_crosses(previous.layout, layout) + _matching_statistics(previous.layout, layout)
     inputs = _matching_inputs(previous.layout, layout, previous.spec.model.embedding_dim)
     layers = tuple(Layer(_ALL if number else inputs, _ALL) for number in range(len(stored.weights.layers)))
     matches = Weights(bias=_ALL, positions=_ALL, wide=wide, embeddings=fields, layers=layers)
@@ -119,11 +119,24 @@ def _matching_crosses(earlier: Layout, layout: Layout) -> Matches:
     return [(slice(c.offset, c.offset + c.size), slice(at, at + c.size)) for c, at in kept if at is not None]
 
 
+def _matching_statistics(earlier: Layout, layout: Layout) -> Matches:
+    offsets, inputs = {_name_of(s): s.offset for s in earlier.statistics}, np.arange(STATISTIC_INPUTS)
+    return [
+        (s.offset + inputs, offsets[_name_of(s)] + inputs)
+        for s in layout.statistics
+        if _name_of(s) in offsets
+    ]
+
+
+def _name_of(source: Field | Statistic) -> object:
+    return frozenset(source.features) if isinstance(source, Statistic) else (source.feature, source.kind)
+
+
 def _matching_inputs(earlier: Layout, layout: Layout, embedding_dim: int) -> Matches:
     """The rows of the first layer's kernel."""
     before, now = (
         {
-            (i.field.feature, i.field.kind, i.dimension, i.is_dense): at
+            (_name_of(i.source), i.dimension, i.is_dense): at
             for at, i in enumerate(of.deep_inputs(embedding_dim))
         }
         for of in (earlier, layout)

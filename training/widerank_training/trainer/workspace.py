@@ -49,11 +49,12 @@ def workspace(store: Store, identity: str, resume: bool) -> Iterator[PreparedDat
 def unexported_run(store: Store) -> AbstractContextManager[PreparedData] | None:
     """The latest run that trained a model and did not get to publish it."""
     with store.locked():
-        for manifest in sorted(
-            (store.root / _RUNS).glob(f"*/*/{MANIFEST}"), key=os.path.getmtime, reverse=True
-        ):
-            if owner := hold(manifest.parents[1] / OWNER, exclusive=True):
-                return _kept_on_failure(store, PreparedData(manifest.parents[1]), owner)
+        runs = {
+            run.final.trained / MANIFEST: run for run in map(PreparedData, (store.root / _RUNS).glob("*"))
+        }
+        for manifest in sorted(filter(Path.exists, runs), key=os.path.getmtime, reverse=True):
+            if owner := hold(runs[manifest].folder / OWNER, exclusive=True):
+                return _kept_on_failure(store, runs[manifest], owner)
     return None
 
 
@@ -63,7 +64,7 @@ def _kept_on_failure(store: Store, prepared: PreparedData, owner: IO[bytes]) -> 
     try:
         yield prepared
     except BaseException as error:
-        if worth_keeping := (prepared.trained / MANIFEST).exists():
+        if worth_keeping := (prepared.final.trained / MANIFEST).exists():
             say("The trained model is kept: `widerank export` publishes it, with no retraining.")
         # A mistake in the spec or the data would only come back.
         elif worth_keeping := prepared.plan_file.exists() and type(error) is not WiderankError:

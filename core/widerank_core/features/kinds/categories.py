@@ -33,7 +33,7 @@ class Categories(Category):
     }
     python_type: ClassVar[Any] = list[str]
     parsing_keys: ClassVar[tuple[str, ...]] = ("separator",)
-    is_id = False
+    is_id, is_list = False, True
 
     def parse(self, values: Sequence[Any]) -> Column:
         is_plain = set(map(type, values)) == {list} and max(map(len, values)) <= MAX_LIST_VALUES

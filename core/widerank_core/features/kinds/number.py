@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from decimal import Decimal
 from functools import cached_property
 from itertools import pairwise
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 import pydantic
@@ -33,6 +33,10 @@ class BucketField(Field):
     kind: str = "buckets"
     edges: tuple[float, ...] = ()
 
+    @property
+    def ordered_values(self) -> int:
+        return len(self.edges) + 1
+
     @cached_property
     def bounds(self) -> Array:
         """The edges between infinities. NaN sorts past them all."""
@@ -40,7 +44,9 @@ class BucketField(Field):
 
     @cached_property
     def index_by_place(self) -> Array:
-        return np.array([MISSING_INDEX, *range(FIRST_VALUE_INDEX, self.size), MISSING_INDEX])
+        return np.array(
+            [MISSING_INDEX, *range(FIRST_VALUE_INDEX, FIRST_VALUE_INDEX + len(self.edges) + 1), MISSING_INDEX]
+        )
 
     def indices(self, values: Array) -> Array:
         return self.index_by_place.take(self.bounds.searchsorted(values, side="right"))
@@ -59,6 +65,7 @@ class QuantileField(BucketField):
     kind: str = "fine_buckets"
     is_main = False
     missing_dense = 0.5
+    lowest_quantile: ClassVar[float] = 0
 
     @property
     def dense_width(self) -> int:
@@ -66,11 +73,20 @@ class QuantileField(BucketField):
 
     @cached_property
     def quantile_by_index(self) -> Array:
-        quantiles = np.linspace(0, 1, self.size - FIRST_VALUE_INDEX)
+        quantiles = np.linspace(self.lowest_quantile, 1, len(self.edges) + 1)
         return np.array([self.missing_dense] * FIRST_VALUE_INDEX + quantiles.tolist(), np.float32)[:, None]
 
     def dense(self, values: Array, indices: Array) -> Array:
         return self.quantile_by_index.take(indices, axis=0)
+
+
+class CentredQuantileField(QuantileField):
+    """The same with quantiles from -1 to 1, which train faster, and which enter the wide part too."""
+
+    kind: str = "centred_buckets"
+    missing_dense = 0.0
+    is_linear = True
+    lowest_quantile = -1
 
 
 class Number(Feature):
@@ -78,7 +94,7 @@ class Number(Feature):
     boundaries: Annotated[tuple[float, ...], pydantic.Field(min_length=1)] | None = None
 
     json_schema = {"type": ["number", "string", "null"], "examples": [9.5, "12"]}
-    field_types = (BucketField, QuantileField)
+    field_types = (BucketField, QuantileField, CentredQuantileField)
     fixed_keys = ("boundaries",)
     has_decimal_mark = True
 
@@ -101,10 +117,15 @@ class Number(Feature):
         kept = {type(field): field.edges for field in observed.earlier if isinstance(field, BucketField)}
         values = observed.sample.values
         coarse = self.boundaries or kept.get(BucketField) or bucket_edges(values, _COARSE_BUCKETS)
-        fine = kept.get(QuantileField) or bucket_edges(values, _FINE_BUCKETS)
+        fine_kind = (
+            QuantileField if observed.is_paper_recipe or QuantileField in kept else CentredQuantileField
+        )
+        fine = kept.get(fine_kind) or bucket_edges(values, _FINE_BUCKETS)
         return [
-            observed.field(kind, len(edges) + 1, edges=edges, embedded=not observed.is_paper_recipe)
-            for kind, edges in ((BucketField, coarse), (QuantileField, fine))
+            observed.field(
+                kind, len(edges) + 1 + kind.is_linear, edges=edges, embedded=not observed.is_paper_recipe
+            )
+            for kind, edges in ((BucketField, coarse), (fine_kind, fine))
         ]
 
     def bins(self, column: Column, most: int) -> Array:

@@ -32,7 +32,7 @@ class Text(Category):
         "maxLength": MAX_TEXT_CHARACTERS,
         "examples": ["Red running shoes", "blue kettle"],
     }
-    is_id = False
+    is_id, is_list = False, True
 
     def parse(self, values: Sequence[Any]) -> Column:
         lists = each(words, values)

@@ -14,7 +14,7 @@ _SAMPLE_ROWS = 300_000
 
 
 @dataclass
-class TrainingStatistics:
+class Totals:
     sampled_share: float
     rows: int = 0
     positives: int = 0
@@ -23,7 +23,7 @@ class TrainingStatistics:
     samples: list[Table] = field(default_factory=list)
 
     @classmethod
-    def for_log(cls, log: Log) -> "TrainingStatistics":
+    def for_log(cls, log: Log) -> "Totals":
         carried = sum(map(row_count, read_tables(log.carried)))
         return cls(log.rows.share_for(_SAMPLE_ROWS, 1 + carried / log.rows.rows))
 

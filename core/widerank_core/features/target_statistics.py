@@ -1,0 +1,69 @@
+"""Target statistics: how often a value, or a combination of values, was seen and clicked in training.
+
+Each gives both parts of the model four numbers: the log odds of a click, smoothed at two strengths; the log
+of the count; and whether the value is new. `widerank_training.dataset.ordered_statistics` keeps a training
+row from seeing its own label in them.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+from pathlib import Path
+
+import numpy as np
+
+from widerank_core.column import Array, Table
+from widerank_core.features.layout import STATISTIC_INPUTS, Statistic
+from widerank_core.features.vocabulary import find
+from widerank_core.files import map_array, save_array
+from widerank_core.hashing import GOLDEN
+from widerank_core.logits import log_odds
+
+NUMBER_SHIFT = np.uint64(56)  # A key's top byte is its statistic's number, so one table serves all.
+NEW_VALUE = np.array([0, 0, 0, 1], np.float32)  # Its inputs.
+_NUMBER_BITS = np.uint64(8)
+_PRIOR_ROWS = (2, 20)
+_WIDEST_LOG_ODDS, _LARGEST_LOG_COUNT = 4, 10  # They fill an input's range, which is from -1 to 1.
+_FILES = ("statistics/keys.npy", "statistics/counts.npy")
+
+
+@dataclass(frozen=True)
+class CountTable:
+    keys: Array = field(default_factory=lambda: np.empty(0, np.uint64))  # Sorted.
+    # [keys + 1, 2]: rows and clicks. The last row, of zeros, is for any other key.
+    counts: Array = field(default_factory=lambda: np.zeros((1, 2), np.float32))
+
+    @classmethod
+    def load(cls, folder: Path) -> "CountTable":
+        return cls(*(map_array(folder / name) for name in _FILES)) if (folder / _FILES[0]).exists() else cls()
+
+    def save(self, folder: Path) -> None:
+        for name, array in zip(_FILES, (self.keys, self.counts), strict=True):
+            save_array(folder / name, array)
+
+    def lookup(self, keys: Array) -> Array:
+        """The shape of `keys`, and then [rows, clicks]."""
+        return self.counts.take(find(self.keys, keys.ravel()).reshape(keys.shape), axis=0)
+
+
+def combination_keys(features: Sequence[str], cross_keys: Table) -> Array:
+    """56 bits for each row. A feature with one row is shared by all rows."""
+    keys: Array = reduce(np.bitwise_xor, (cross_keys[name].values for name in features)) * GOLDEN
+    return keys >> _NUMBER_BITS
+
+
+def statistic_keys(statistics: Sequence[Statistic], cross_keys: Table) -> Array:
+    """[n, statistics]"""
+    numbers = np.array([statistic.number for statistic in statistics], np.uint64) << NUMBER_SHIFT
+    keys: Array = np.stack([combination_keys(s.features, cross_keys) for s in statistics], axis=1) | numbers
+    return keys
+
+
+def statistic_inputs(rows: Array, clicks: Array, count: Array, click_rate: float) -> Array:
+    """From arrays of [n, statistics] to [n, 4 * statistics]. In serving, `count` is `rows`."""
+    inputs = np.empty((*rows.shape, STATISTIC_INPUTS), np.float32)
+    for place, prior in enumerate(_PRIOR_ROWS):
+        odds = (clicks + prior * click_rate) / (rows - clicks + prior * (1 - click_rate))
+        inputs[..., place] = (np.log(odds) - log_odds(click_rate)) / _WIDEST_LOG_ODDS
+    inputs[..., 2], inputs[..., 3] = np.log1p(count) / _LARGEST_LOG_COUNT, count == 0
+    return inputs.clip(-1, 1, out=inputs).reshape(len(rows), rows.shape[1] * STATISTIC_INPUTS)
