@@ -23,6 +23,7 @@ SMALL_MODEL = {"embedding_dim": 8, "hidden": [32, 16]}
 # With these stated, there is nothing left to search for.
 FIXED_TRAINING = {
     "epochs": 3,
+    "refit": False,
     "batch_size": 256,
     "embedding_l2": 1,
     "dropout": 0,
@@ -33,14 +34,15 @@ FIXED_TRAINING = {
 
 def quick(spec, **changes):
     """The spec with a small model. A dict among the changes is merged into its section."""
-    spec = {"model": SMALL_MODEL, "training": FIXED_TRAINING} | spec
+    spec = {"model": SMALL_MODEL, "training": FIXED_TRAINING, "target_statistics": []} | spec
     for key, value in changes.items():
         spec[key] = spec.get(key, {}) | value if isinstance(value, dict) else value
     return spec
 
 
 def shop_spec(**changes):
-    return quick(yaml.safe_load(SPEC), **changes)
+    statistics = {"target_statistics": ["user_id", "item_id", ["country", "category"], ["age", "price"]]}
+    return quick(yaml.safe_load(SPEC) | statistics, **changes)
 
 
 def save(path, columns):

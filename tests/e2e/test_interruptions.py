@@ -15,7 +15,7 @@ from widerank_core.store.store import Store
 @pytest.fixture
 def spec(tmp_path):
     save(tmp_path / "log.parquet", SHOP.log(20_001))
-    training = {"epochs": 5, "batch_size": 64, "dropout": 0.1, "checkpoint_seconds": 0}
+    training = {"epochs": 5, "batch_size": 64, "dropout": 0.1, "checkpoint_seconds": 0, "refit": True}
     return save_spec(tmp_path / "spec.yaml", shop_spec(data={"train": "log.parquet"}, training=training))
 
 
@@ -23,19 +23,19 @@ def training(spec, store, *flags, **options):
     return Process([*WIDERANK, "train", spec, "--store", store, *flags], **options)
 
 
-def wait_for_checkpoint(store):
+def wait_for_checkpoint(store, stage=""):
     # Unlike Path.glob, this does not fail on a folder that the run removes meanwhile.
-    wait_for(lambda: glob.glob(".checkpoints/*/*/[1-9]*/progress.json", root_dir=store), 120)  # noqa: PTH207
+    wait_for(lambda: glob.glob(f".checkpoints/*/{stage}*/[1-9]*/progress.json", root_dir=store), 120)  # noqa: PTH207
 
 
 @pytest.mark.parametrize(
     "flags",
     [[], ["--set", "training={epochs: 2, batch_size: 64, checkpoint_seconds: 0}"]],
-    ids=["fixed", "search"],
+    ids=["in the refit", "in the search"],
 )
 def test_resume_after_a_kill_gives_the_unbroken_model(spec, tmp_path, flags):
     with training(spec, tmp_path / "broken", *flags) as run:
-        wait_for_checkpoint(tmp_path / "broken")
+        wait_for_checkpoint(tmp_path / "broken", "" if flags else "refit/")
         run.kill()
     assert Store(tmp_path / "broken").versions() == []
     other = cli(
@@ -104,10 +104,10 @@ def test_two_workers_train_one_model_and_recover_from_a_loss(spec, tmp_path):
     with chief, other:
         assert [run.process.wait(180) for run in (chief, other)] == [0, 0], chief.log + other.log
         rows, weights = zip(
-            *(re.search(r"trained on (\S+) rows; weights (\w+)", run.log).groups() for run in (chief, other)),
+            *(re.findall(r"trained on (\S+) rows; weights (\w+)", run.log)[-1] for run in (chief, other)),
             strict=True,
         )
-        epochs = float(re.search(r"from epoch \S+ of (\S+)", chief.log)[1])
+        epochs = float(re.search(r"from epoch (\S+) of", chief.log)[1])
     manifest = Store(store).bundle(1).manifest
     assert (Store(store).versions(), weights[0]) == ([1], weights[1])
     assert rows[0] != rows[1]

@@ -130,6 +130,23 @@ def test_held_out_rows_are_the_latest_and_shape_no_vocabulary(tmp_path):
     assert max(edge for field in manifest.layout.dense for edge in field.edges) < 1600
 
 
+def test_a_refit_learns_from_the_validation_rows_but_not_from_the_test_rows(tmp_path):
+    time, random = np.arange(10_000), np.random.default_rng(0)
+    item = np.select([time >= 9000, time >= 8000], ["test", "validation"], "early")
+    item = np.where(time % 2, item, "usual")
+    log = {
+        "t": 1.7e9 + time,
+        "item": item,
+        "user": time * 0,
+        "y": random.random(10_000) < np.where(item == "validation", 0.8, 0.1),
+    }
+    train(tmp_path / "m", quick(PAIRS, time="t", crosses=[], training={"refit": True}), log, promote=False)
+    scorer = Scorer.load(tmp_path / "m", 1)
+    scores = by_id(scorer.score({"user": 0}, ["validation", "test", "never seen"]))
+    assert scores["validation"] > 0.6 > scores["test"] == scores["never seen"]
+    assert scorer.loaded.manifest.training_rows + scorer.loaded.manifest.metrics["rows"] == 10_000
+
+
 def test_defaults_search_over_hyperparameters_and_keep_the_best(tmp_path, capsys):
     train(tmp_path / "m", shop_spec() | {"training": {"epochs": 2}}, SHOP.log(4000))
     losses = list(map(float, re.findall(r"Hyperparameters \d+ .* loss (\S+)", capsys.readouterr().err)))

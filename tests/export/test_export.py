@@ -117,7 +117,7 @@ def test_idle_units_are_dropped_and_change_nothing():
         return hidden(layers)[-1] @ layers[-1][0] + layers[-1][1]
 
     weights = Weights(0, None, None, None, tuple(map(Layer._make, layers)))
-    pruned = without_idle_units(weights, Activations({}, {}, hidden(layers)))[0].layers
+    pruned = without_idle_units(weights, Activations({}, [], hidden(layers)))[0].layers
     assert [len(bias) for _, bias in pruned] == [32, 32, 1]
     assert logits(pruned) == pytest.approx(logits(layers))
 

@@ -34,7 +34,7 @@ def masked(user, prior=0, **rates):
     encoded = Encoder(LAYOUT)(table, ArrayVocabularies({"users": keys, "tags": keys}))
     counts = counts_by_index(LAYOUT, dict.fromkeys(["user", "tags"], np.array([1e9, 3])))
     rates = dict.fromkeys(table, MaskRates(missing=0, unknown=0)) | rates
-    return encoded, Masker(LAYOUT, rates, counts, prior)(encoded, np.random.default_rng(0))
+    return encoded, Masker(LAYOUT, rates, counts, prior, 0)(encoded, np.random.default_rng(0))
 
 
 @pytest.mark.parametrize(("user", "share"), [(COMMON, 0), (RARE, 1 / 4)])

@@ -24,9 +24,8 @@ LABELS, WEIGHTS = np.array([[1, 1, 0, 1], [1, 2, 1, 0.1]], np.float32)
 
 
 def after_one_step(parameters, weights=WEIGHTS):
-    batch = Batch(
-        INDICES[:, None], np.zeros((4, 0), np.float32), np.zeros(4, np.int32), LABELS, weights, (), ()
-    )
+    nothing = np.zeros((4, 0), np.float32)
+    batch = Batch(INDICES[:, None], nothing, nothing, np.zeros(4, np.int32), LABELS, weights, (), ())
     trainer = Trainer(LAYOUT, parameters.map(tf.Variable))
     trainer.train(batch, 1, GIVEN, np.random.default_rng(0))
     return trainer.variables.weights.map(np.asarray)

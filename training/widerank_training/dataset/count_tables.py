@@ -5,7 +5,7 @@ warm start adds today's rows to the earlier table. A row that the earlier versio
 counted again, and sees only today's rows, as its label is somewhere in that table.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,7 +23,6 @@ from widerank_core.features.target_statistics import (
 from widerank_core.io.rows import LABEL
 from widerank_training.dataset.examples import OTHER_COUNTS
 from widerank_training.dataset.previous import PreviousVersion
-from widerank_training.dataset.seen import SeenRows
 from widerank_training.dataset.spill import IDENTITY
 from widerank_training.dataset.tally import Tally
 
@@ -41,12 +40,12 @@ class TrainingCounts:
     served: CountTable
     today: CountTable  # Of this run's rows alone. Only built where some of them were counted before.
     copies: CountTable  # By identity, of the rows that have any.
-    seen: SeenRows
+    is_repeated: Callable[[Table], Array]
 
     def with_other_counts(self, table: Table) -> Table:
         layout = self.layout
         keys = statistic_keys(layout.statistics, keys_for_crosses(layout.joined_by(layout.statistics), table))
-        counts, is_repeated = self.served.lookup(keys), self.seen.may_include(table)
+        counts, is_repeated = self.served.lookup(keys), self.is_repeated(table)
         counts[is_repeated] = self.today.lookup(keys[is_repeated])
         own = np.maximum(self.copies.lookup(table[IDENTITY].values), own_counts(table))
         others = np.maximum(counts - own[:, None], 0)  # A value that the table had no room for stays at 0.
@@ -54,11 +53,19 @@ class TrainingCounts:
 
 
 def count_rows(
-    folder: Path, layout: Layout, tables: Iterable[Table], rows: int, previous: PreviousVersion | None
+    folder: Path,
+    layout: Layout,
+    tables: Iterable[Table],
+    rows: int,
+    previous: PreviousVersion | None,
+    is_all_new: bool,
 ) -> TrainingCounts:
     """`tables` hold so many training `rows`."""
     folder.mkdir()
-    seen, earlier = (previous.state.seen(), _earlier_counts(previous)) if previous else (SeenRows(), {})
+    earlier = _earlier_counts(previous) if previous else {}
+    recognise = (
+        previous.recogniser(is_all_new) if previous else lambda table: np.zeros(row_count(table), bool)
+    )
     copies, fields, has_repeats = (
         Tally(folder / "copies", rows, 64),
         layout.joined_by(layout.statistics),
@@ -67,7 +74,7 @@ def count_rows(
     # A tally has two columns for the served table and, in a warm start, two for today's.
     tallies = {s: Tally(folder / str(s.number), rows, int(NUMBER_SHIFT)) for s in layout.statistics}
     for table in tables:
-        own, keys, is_repeated = own_counts(table), keys_for_crosses(fields, table), seen.may_include(table)
+        own, keys, is_repeated = own_counts(table), keys_for_crosses(fields, table), recognise(table)
         copies.add(table[IDENTITY].values, own)
         has_repeats |= bool(is_repeated.any())
         for statistic, tally in tallies.items():
@@ -85,7 +92,7 @@ def count_rows(
             served.append(_most_common(values | number, counts[:, :2], room))
             today += [_most_common(values | number, counts[:, 2:], room)] if has_repeats else []
     several = ((values[counts[:, 0] > 1], counts[counts[:, 0] > 1]) for values, counts in copies.totals())
-    return TrainingCounts(layout, _joined(served), _joined(today), _mapped(folder, several), seen)
+    return TrainingCounts(layout, _joined(served), _joined(today), _mapped(folder, several), recognise)
 
 
 def _earlier_counts(previous: PreviousVersion) -> dict[frozenset[str], tuple[Array, Array]]:

@@ -114,7 +114,10 @@ def _encode(
     save_array(prepared.folder / "value-counts.npy", counts_by_index(layout, frequencies))
     rows = (_usable(table, spec, layout) for table in log.training())
     if layout.statistics:
-        counted = count_rows(scratch / "counts", layout, _in_large_tables(log), totals.rows, run.previous)
+        is_new = bool(run.previous and is_all_new(data, run.previous.bundle.manifest.data))
+        counted = count_rows(
+            scratch / "counts", layout, _in_large_tables(log), totals.rows, run.previous, is_new
+        )
         counted.served.save(prepared.trained)
         rows = (counted.with_other_counts(table) for table in rows)
 

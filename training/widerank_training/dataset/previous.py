@@ -1,6 +1,6 @@
 """The version that a warm start continues: what may not change, and the rows that it left to train on."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -69,6 +69,27 @@ class PreviousVersion:
     @property
     def state(self) -> TrainingState:
         return TrainingState.of(self.bundle)
+
+    def recogniser(self, is_all_new: bool) -> Callable[[Table], Array]:
+        """Tells which rows of a table this version may have trained on."""
+        seen, before = self.state.seen(), self.bundle.manifest.spec
+        is_same_reading = before.features.keys() == self.spec.features.keys() and bool(before.time) == bool(
+            self.spec.time
+        )
+
+        def may_be_known(table: Table) -> Array:
+            if is_all_new:
+                return np.zeros(row_count(table), bool)
+            if is_same_reading:
+                return ~seen.is_unseen(table)
+            # With other features a row has another hash, and only its time can tell.
+            return (
+                ~(table[TIME].values > seen.latest_time)
+                if TIME in table and before.time
+                else np.ones(row_count(table), bool)
+            )
+
+        return may_be_known
 
     def carry_rows(self, log: Log, is_all_new: bool) -> None:
         """Hand the previous run's held-out rows to this run, except copies of rows in today's files."""

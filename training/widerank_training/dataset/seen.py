@@ -43,9 +43,6 @@ class SeenRows:
         if TIME in table:
             self.latest_time = float(np.fmax.reduce(table[TIME].values, initial=self.latest_time))
 
-    def may_include(self, table: Table) -> Array:
-        return ~self.is_unseen(table) if len(self.identities) else np.zeros(row_count(table), bool)
-
     def is_unseen(self, table: Table) -> Array:
         """Rows out of the sample's reach count as unseen if nearly all of those within its reach are.
 

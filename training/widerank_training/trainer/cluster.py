@@ -24,7 +24,7 @@ class LostWorker(WiderankError):
 class Cluster:
     def __init__(self, rank: int, size: int) -> None:
         self.rank, self.size = rank, size
-        self._has_broadcast = False
+        self.others_wait = True  # For a broadcast, as they do before and after each job.
         self._strategy = tf.distribute.MultiWorkerMirroredStrategy()
         self._gather = tf.function(
             lambda values: self._on_replica(lambda replica: replica.all_gather(tf.identity(values), 0)),
@@ -59,17 +59,17 @@ class Cluster:
 
     def broadcast(self, message: str = "") -> str:
         """The chief's message, on every worker. The others wait here until it comes."""
-        self._has_broadcast = True
+        self.others_wait = False
         own = np.frombuffer(b"." + message.encode() if self.rank == 0 else b"", np.uint8)
         return bytes(self._gather(own.astype(np.int32)).numpy().astype(np.uint8))[1:].decode()
 
     @contextmanager
     def release_workers_on_failure(self) -> Iterator[None]:
-        """If the chief fails before its first broadcast, the waiting workers get an empty message and end."""
+        """If the chief fails while the others wait, they get an empty message and end."""
         try:
             yield
         finally:
-            if not self._has_broadcast:
+            if self.others_wait:
                 with suppress(tf.errors.OpError):
                     self.broadcast()
 

@@ -132,6 +132,7 @@ def _train(
     with lost_workers_reported():
         loop.run(checkpoints)
     if cluster:
+        cluster.others_wait = True
         weights = digest("".join(digest(weight.numpy().data) for weight in variables.weights.flat()).encode())
         say(f"Worker {cluster.rank} trained on {loop.rows_trained:,} rows; weights {weights}")
     return loop
