@@ -26,7 +26,7 @@ train-export: $(TRAINER)
 	$(WIDERANK) train "$(or $(SPEC),widerank-demo/shop.yaml)" --store "$(STORE)" $(if $(DATA),--train "$(DATA)") $(ARGS)
 
 serve: $(VENV)/.serve
-	$(WIDERANK) serve --store "$(STORE)" $(ARGS)
+	$(WIDERANK) serve --store "$(STORE)" --live-log-dir "$(LOG_DIR)" $(ARGS)
 
 daily: $(TRAINER)
 	$(if $(SPEC),,$(error Name the model's spec: make daily SPEC=spec.yaml))

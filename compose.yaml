@@ -4,7 +4,7 @@ name: widerank
 services:
   redis:
     image: redis:7.4-alpine
-    # It holds only copies of what is in the store, so nothing is saved.
+    # It holds only what the store and the logs can rebuild, so nothing is saved.
     command: [redis-server, --save, "", --appendonly, "no"]
     healthcheck:
       test: [CMD, redis-cli, ping]
@@ -30,7 +30,9 @@ services:
       WIDERANK_REDIS_URL: redis://redis:6379
       WIDERANK_API_KEY: ${WIDERANK_API_KEY:-}
       WIDERANK_API_KEY_FILE: /secrets/api-key
+      WIDERANK_ADMIN_KEY: ${WIDERANK_ADMIN_KEY:-}
       WIDERANK_LOG_DIR: ${LOG_IMPRESSIONS:+/logs}
+      WIDERANK_LIVE_LOG_DIR: /logs
     ports:
       - 127.0.0.1:${PORTS:-8000}:8000
     volumes:

@@ -20,6 +20,7 @@ from benchmarks.serving.workload import SPEC as WORKLOAD
 from testbed.processes import Redis, Service, by_id, wait_for
 from widerank import Scorer, releases
 from widerank.shop import SPEC, Shop
+from widerank.tables import replace_table
 from widerank_core.store.store import Store
 from widerank_service.redis.tables import PREFIX
 
@@ -82,7 +83,7 @@ class Trial:
             spec = yaml.safe_load(SPEC) | {"training": WORKLOAD["training"]}
             train(self.store.root, spec, folder / "log.parquet", *["--no-promote"] * day)
         pq.write_table(shop.catalog(), folder / "items.parquet")
-        releases.replace_catalog(self.store, folder / "items.parquet")
+        replace_table(self.store, "items", folder / "items.parquet")
         contexts = shop.log(2000).select(list(spec["context"])).to_pylist()
         self.requests = [
             {"context": c, "candidates": shop.item_ids[shop.retrieved(100, 0, random, False)].tolist()}
@@ -120,7 +121,7 @@ class Trial:
     def new_catalog(self):
         return self.until_logged(
             '"message":"serving"',
-            lambda: releases.replace_catalog(self.store, self.store.root.parent / "items.parquet"),
+            lambda: replace_table(self.store, "items", self.store.root.parent / "items.parquet"),
         )
 
     def damaged_versions(self):

@@ -1,4 +1,4 @@
-"""`widerank demo`: simulate a shop's log, train, serve, and send one request."""
+"""`widerank demo`: simulate a shop's log, train, serve, and show a click changing the next ranking."""
 
 import json
 import os
@@ -14,22 +14,22 @@ from pathlib import Path
 from typing import Any
 
 from widerank.api import require_train_extra, train
-from widerank.releases import replace_catalog
 from widerank.shop import write_shop
+from widerank.tables import replace_table
 from widerank_core.errors import WiderankError
 from widerank_core.progress import say
 from widerank_core.spec.loading import load_spec
 from widerank_core.store.store import Store
 
 _START_SECONDS = 60
-_CANDIDATES, _TOP_K = 100, 5
+_CANDIDATES, _TOP_K, _USER = 100, 5, "u1900"
 
 
 def run_demo(folder: Path, store: Store, rows: int, port: int, once: bool) -> None:
     require_train_extra()
     port = _free(port)
     say(f"Simulating {rows:,} impressions of a shop, in {folder}")
-    spec = write_shop(folder, rows, seed=0)
+    spec = write_shop(folder, rows, seed=0).with_name("live.yaml")
     store.check_name(load_spec(spec))
     if store.state().live is None:
         outcome = train(spec, store.root)
@@ -38,21 +38,35 @@ def run_demo(folder: Path, store: Store, rows: int, port: int, once: bool) -> No
             f"{outcome.report}"
         )
     if store.state().catalog is None:
-        replace_catalog(store, folder / "items.csv")
-    context = store.bundle(store.live_version()).manifest.example["context"]
+        replace_table(store, "items", folder / "items.csv")
+    manifest = store.bundle(store.live_version()).manifest
+    is_live = bool(manifest.spec.live_features)
+    context = {"user_id": _USER} if is_live else manifest.example["context"]
     request = {
         "context": context,
         "candidates": [f"i{number}" for number in range(_CANDIDATES)],
         "top_k": _TOP_K,
     }
     url = f"http://127.0.0.1:{port}"
-    with _service(store, port) as service:
-        response = _first_answer(url, request, service)
+    with _service(store, port, folder / "logs") as service:
+        response = _post(f"{url}/score", request, service)
         print(f"\ncurl {url}/score --json '{json.dumps(request, separators=(',', ':'))}'\n")
         print(json.dumps(response, indent=2), flush=True)
+        if is_live:
+            _show_a_click(url, request, response, service)
         if not once:
             say(f"\nServing. Open {url}/ to try other requests; Ctrl-C stops it.")
             service.wait()
+
+
+def _show_a_click(url: str, request: dict[str, Any], response: Any, service: subprocess.Popen[bytes]) -> None:
+    clicked = response["scores"][-1]["id"]
+    _post(f"{url}/feedback", {"request_id": response["request_id"], "id": clicked, "event": "click"}, service)
+    say(f"\n{_USER} clicks {clicked} and none of the others. The same request then gives:")
+    for title, answer in (("before", response), ("after", _post(f"{url}/score", request, service))):
+        say(
+            f"  {title:7}" + "  ".join(f"{entry['id']:>3} {entry['score']:.3f}" for entry in answer["scores"])
+        )
 
 
 def _free(port: int) -> int:
@@ -67,8 +81,9 @@ def _free(port: int) -> int:
 
 
 @contextmanager
-def _service(store: Store, port: int) -> Iterator[subprocess.Popen[bytes]]:
+def _service(store: Store, port: int, logs: Path) -> Iterator[subprocess.Popen[bytes]]:
     command = [sys.executable, "-m", "widerank", "serve", "--store", str(store.root), "--port", str(port)]
+    command += ["--live-log-dir", str(logs)]
     settings_left_out = {
         name: value for name, value in os.environ.items() if not name.startswith("WIDERANK_")
     }
@@ -86,13 +101,13 @@ def _service(store: Store, port: int) -> Iterator[subprocess.Popen[bytes]]:
             service.terminate()
 
 
-def _first_answer(url: str, request: dict[str, Any], service: subprocess.Popen[bytes]) -> Any:
+def _post(url: str, request: object, service: subprocess.Popen[bytes]) -> Any:
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     deadline = time.monotonic() + _START_SECONDS
     while service.poll() is None and time.monotonic() < deadline:
         with (
             suppress(OSError),
-            direct.open(f"{url}/score", json.dumps(request).encode(), _START_SECONDS) as answer,
+            direct.open(url, json.dumps(request).encode(), _START_SECONDS) as answer,
         ):
             return json.load(answer)
         time.sleep(0.1)

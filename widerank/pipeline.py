@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 
 from widerank.outcome import Outcome
 from widerank.publishing import Promotion, publish, release
+from widerank.tables import start_tables
 from widerank_core.errors import WiderankError
 from widerank_core.progress import say
 from widerank_core.records import write_record
@@ -49,6 +50,7 @@ def train(spec: Spec, store: Store, warm_from: int | None, resume: bool, promoti
             prepare(run, workers)
         discard_other_runs(store)
         version = publish(store, _describe(run, fit(run, cluster)), spec)
+    start_tables(store, spec)
     return release(store, version, promotion)
 
 

@@ -5,15 +5,15 @@ from pathlib import Path
 from typing import Literal
 
 from widerank.outcome import Outcome
-from widerank.releases import make_live
+from widerank.releases import make_live, prepare_tables
 from widerank_core.column import slice_rows
 from widerank_core.errors import Refused, WiderankError
 from widerank_core.features.target_statistics import CountTable
 from widerank_core.inference.loaded_version import LoadedVersion
 from widerank_core.inference.onnx_model import OnnxModel
 from widerank_core.inference.scorer import Scorer
+from widerank_core.live.state import LiveState
 from widerank_core.progress import say
-from widerank_core.sources.catalog_writer import add_columns
 from widerank_core.spec.schema import Spec
 from widerank_core.store.bundle import REPORT, TRAINING_STATE, Bundle, write_vocabularies
 from widerank_core.store.store import Store
@@ -39,10 +39,8 @@ def publish(store: Store, trained: Bundle, spec: Spec) -> int:
         bundle = _write_version(folder, trained, spec)
         Scorer(LoadedVersion(bundle, 0)).replay_probes()
         with store.locked():
-            if catalog := store.catalog(store.state()):
-                # What the catalog lacks is said when the version is to go live.
-                with suppress(WiderankError):
-                    add_columns(catalog, spec)
+            with suppress(WiderankError):  # What a table lacks is said when the version is to go live.
+                prepare_tables(store.tables(store.state()), spec)
             return store.publish(bundle)
 
 
@@ -72,6 +70,7 @@ def _export(folder: Path, trained: Bundle, spec: Spec) -> OnnxModel:
     weights, validation = served_weights(trained), state.sample("validation", spec)
     write_vocabularies(folder, tables)
     (counts := CountTable.load(trained.folder)).save(folder)
+    LiveState.load(trained.folder).save(folder)
     exporter = Exporter(folder, manifest.layout, tables, weights)
     rows = slice_rows(validation, 0, _PARITY_ROWS)
     model = exporter.float32(rows, tensorflow_logits(manifest.layout, tables, counts, weights, rows))

@@ -1,40 +1,41 @@
-"""Changing what a store serves: promotion, rollback, experiments, the catalog, and pruning."""
+"""Changing what a store serves: promotion, rollback, experiments, and pruning."""
 
-import uuid
-from collections.abc import Sequence
-from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from widerank_core.errors import DamagedStore, Refused, WiderankError, shown, suggestion
-from widerank_core.files import move_into_place, remove_unless_held
+from widerank_core.files import remove_unless_held
 from widerank_core.inference.loaded_version import LoadedVersion
 from widerank_core.inference.scorer import Scorer
 from widerank_core.progress import say
-from widerank_core.sources.catalog import ITEMS, Catalog
-from widerank_core.sources.catalog_writer import add_columns, write_catalog
-from widerank_core.spec.overrides import with_reading_overrides
+from widerank_core.sources.catalog import ITEMS, TABLE_KINDS
+from widerank_core.sources.catalog_writer import add_columns
+from widerank_core.sources.tables import TableFiles
+from widerank_core.spec.schema import Spec
 from widerank_core.store.bundle import MANIFEST
 from widerank_core.store.store import Experiment, Store
-from widerank_training.dataset.unfamiliar import UnfamiliarValues
 
 
-def dry_run(store: Store, version: int, catalog: Catalog | None) -> None:
+def dry_run(store: Store, version: int, tables: TableFiles) -> None:
     """Load a version as a worker would, and demand its probes' scores. The caller holds the store's lock."""
     store.require(version)
     try:
         bundle = store.bundle(version)
-        if catalog:
-            add_columns(catalog, bundle.manifest.spec)
-        Scorer(LoadedVersion(bundle, version), catalog).replay_probes()
+        prepare_tables(tables, bundle.manifest.spec)
+        Scorer(LoadedVersion(bundle, version), tables).replay_probes()
     except WiderankError as error:
         raise Refused(f"version {version} cannot serve: {error}") from None
+
+
+def prepare_tables(tables: TableFiles, spec: Spec) -> None:
+    for kind in TABLE_KINDS:
+        if snapshot := getattr(tables, kind):
+            add_columns(snapshot, spec, kind)
 
 
 def make_live(store: Store, version: int, history: tuple[int, ...]) -> None:
     """The caller holds the store's lock. `history` is what rollback will go back through."""
     state = store.state()
-    dry_run(store, version, store.catalog(state))
+    dry_run(store, version, store.tables(state))
     experiment = state.experiment
     if experiment and experiment.version == version and version != state.live:
         say(f"Experiment {experiment.number} ends, as its version now serves everyone")
@@ -89,54 +90,14 @@ def prune(store: Store, keep: int) -> list[int]:
         ]
         if removed:
             store.update(history=tuple(version for version in state.history if version not in removed))
-        _remove_old_catalogs(store)
+        remove_old_snapshots(store)
         return removed
 
 
-def replace_catalog(store: Store, path: Path, overrides: Sequence[str] = (), force: bool = False) -> int:
-    """Returns the number of items. The file must suit every version that serves."""
-    with store.draft() as folder:
-        first, *_ = store.state().serving or store.versions()[-1:] or [store.live_version()]
-        bundle = store.bundle(first)
-        # These describe the log. A catalog has a header of its own.
-        spec = with_reading_overrides(
-            bundle.manifest.spec, ["data.columns=[]", "data.skip_rows=0", "data.format=null", *overrides]
-        )
-        watch = UnfamiliarValues(bundle, spec)
-        items = write_catalog(path, spec, Catalog(folder), watch.add_batch)
-        watch.warn_of_catalog()
-        with store.locked():
-            if not force and items < (before := _catalog_items(store)) / 2:
-                raise WiderankError(
-                    f"{path} has {items:,} items, under half of the catalog's {before:,}. To replace "
-                    "them all, pass --force"
-                )
-            for version in store.state().serving:
-                try:
-                    dry_run(store, version, Catalog(folder))
-                except Refused as error:
-                    raise WiderankError(f"with {path}, {error}") from None
-            name = uuid.uuid4().hex
-            store.catalogs.mkdir(exist_ok=True)
-            move_into_place(folder, store.catalogs / name)
-            replaced = store.catalog(store.state())
-            store.update(catalog=name, previous_catalog=store.state().catalog)
-            _remove_old_catalogs(store)
-    if replaced:
-        say(f"To undo this: widerank items {replaced.items_file} --store {store.root} --force")
-    return items
-
-
-def _catalog_items(store: Store) -> int:
-    """A damaged catalog counts as empty, since a new one is the remedy."""
-    with suppress(DamagedStore):
-        return catalog.record().items if (catalog := store.catalog(store.state())) else 0
-    return 0
-
-
-def _remove_old_catalogs(store: Store) -> None:
+def remove_old_snapshots(store: Store) -> None:
+    state = store.state()
     for folder in store.catalogs.glob("*"):
-        if folder.name not in (store.state().catalog, store.state().previous_catalog):
+        if folder.name not in (state.catalog, state.previous_catalog, state.users, state.previous_users):
             remove_unless_held(folder, ITEMS)
 
 
@@ -155,7 +116,7 @@ def start_experiment(store: Store, version: int, share: float, by: str) -> Exper
             raise WiderankError(
                 f"--by {shown(by)} is no context feature of type category.{suggestion(by, units)}"
             )
-        dry_run(store, version, store.catalog(state))
+        dry_run(store, version, store.tables(state))
         experiment = Experiment(number=state.last_experiment + 1, version=version, share=share, by=by)
         store.update(experiment=experiment, last_experiment=experiment.number)
         return experiment

@@ -41,6 +41,36 @@ crosses:
   - [country, brand]
 """
 
+LIVE_SPEC = """\
+# The same shop with live features. Its log needs only the time, the user, the item and the click.
+name: shop
+data: {train: clicks.csv, users: users.csv, items: items.csv}
+label: clicked
+time: timestamp
+group: user_id
+user_id: user_id
+item_id: item_id
+context:
+  user_id: category
+  country: category
+  device: category
+  age: number
+  history: categories
+  recent: {type: history, last: 10}
+  activity: {type: counter, by: user_id}
+item:
+  item_id: category
+  category: category
+  brand: category
+  price: number
+  tags: categories
+  popularity: {type: counter, by: item_id, half_life: 7d}
+  taste: {type: counter, by: [user_id, category]}
+crosses:
+  - [history, item_id]
+  - [country, brand]
+"""
+
 _COUNTRIES = np.array(["US", "DE", "GB", "FR", "JP", "BR", "IN", "NO"])
 _DEVICES = np.array(["phone", "laptop", "tablet"])
 _CATEGORIES = np.array(["books", "cameras", "garden", "kitchen", "music", "outdoor", "shoes", "toys"])
@@ -141,6 +171,9 @@ class Shop:
     def catalog(self, day: int = 0) -> pa.Table:
         return pa.table(self.item_features(np.arange(self.items_on(day))))
 
+    def profiles(self) -> pa.Table:
+        return pa.table(self.contexts(np.arange(self.users)))
+
     def log(self, rows: int, day: int = 0, sample: int = 0) -> pa.Table:
         """One day's impressions, in the order of time. Each `sample` is an independent draw."""
         random = np.random.default_rng([self.seed, day, sample])
@@ -163,15 +196,18 @@ def save_csv(path: Path, table: pa.Table) -> None:
 
 
 def write_shop(folder: Path, rows: int, seed: int) -> Path:
-    """A log, a catalog and their spec. Returns the spec's path."""
+    """A log, its tables, and a spec without and one with live features. Returns the first spec's path."""
     shop, spec = Shop(seed), folder / "shop.yaml"
     is_ours = spec.exists() and spec.read_bytes().startswith(SPEC.encode().partition(b"\n")[0])
-    for name in ("clicks.csv", "items.csv", "shop.yaml"):
+    for name in ("clicks.csv", "items.csv", "users.csv", "shop.yaml", "live.yaml"):
         if (folder / name).exists() and not is_ours:
             raise WiderankError(f"{folder / name} exists, and is not the simulator's; choose another folder")
     folder.mkdir(parents=True, exist_ok=True)
     if not is_ours:
         spec.write_text(SPEC)
+    if not (folder / "live.yaml").exists():
+        (folder / "live.yaml").write_text(LIVE_SPEC)
+    save_csv(folder / "users.csv", shop.profiles())
     save_csv(folder / "clicks.csv", shop.log(rows))
     save_csv(folder / "items.csv", shop.catalog())
     return spec

@@ -17,6 +17,10 @@ class DamagedStore(WiderankError):
     """A stored file is missing, cut short, changed, or from a newer release."""
 
 
+class StateUnavailable(Exception):
+    """The store of live state cannot be used just now."""
+
+
 class BadValue(WiderankError):
     """A value breaks a rule. Callers turn `index` into a file's line or a JSON field."""
 

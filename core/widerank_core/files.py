@@ -3,6 +3,7 @@
 import fcntl
 import io
 import os
+import secrets
 import shutil
 import tempfile
 import uuid
@@ -114,3 +115,12 @@ def save_array(path: Path, array: Array) -> None:
         # np.save's own fast path hides the cause of a failed write.
         np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(array))
         file.write(array.data)
+
+
+def shared_token(path: Path) -> str:
+    """The file's text, which is random if there was none. A link appears whole, so racing processes agree."""
+    if not path.exists():
+        with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft, suppress(FileExistsError):
+            print(secrets.token_hex(24), file=draft, flush=True)
+            os.link(draft.name, path)
+    return path.read_text().strip()

@@ -1,10 +1,11 @@
 """What every part of a spec is built from, a feature's own keys included."""
 
+import re
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from widerank_core.errors import suggestion
+from widerank_core.errors import shown, suggestion
 
 Side = Literal["context", "item"]
 SIDES: tuple[Side, Side] = ("context", "item")
@@ -23,6 +24,16 @@ def as_list(value: object) -> object:
     return value if isinstance(value, list | tuple | dict) else [value]
 
 
+def as_seconds(value: object) -> object:
+    """From a duration such as 90s, 30m, 2h or 1d. A bare number is in seconds."""
+    if not isinstance(value, str):
+        return value
+    if not (duration := re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) ?([smhd]?)", value.strip().lower())):
+        raise SpecProblem(f"{shown(value)} is not a duration such as 90s, 30m, 2h or 1d")
+    return float(duration[1]) * {"m": 60, "h": 3600, "d": 86_400}.get(duration[2], 1)
+
+
+Seconds = Annotated[float, BeforeValidator(as_seconds), Field(ge=0)]
 Name = Annotated[str, Field(min_length=1)]
 Names = Annotated[tuple[Name, ...], BeforeValidator(as_list)]
 Buckets = Annotated[int, Field(ge=1, le=2**30)]

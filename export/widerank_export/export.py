@@ -64,7 +64,7 @@ class Exporter:
         rows = next(split_by_cross_terms(training_rows, self.layout.crossed, _ROWS_FOR_SCALES))
         sample = {side: float32.encoders[side](rows, float32.vocabularies) for side in SIDES}
         keys = keys_for_crosses(float32.paired["context"] + float32.paired["item"], rows)
-        mixed = encode_statistics(self.layout.of_side("pair"), float32.counts, keys, row_count(rows))
+        mixed = encode_statistics(self.layout.of_side("pair"), float32.counts, keys, rows, row_count(rows))
         activations = measure_activations(self.folder, self.layout, self.weights, sample, mixed)
         weights, activations = without_idle_units(self.weights, activations)
         write_graphs(self.folder, self.layout, weights, Int8Deep(self.layout, weights, activations))

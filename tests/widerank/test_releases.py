@@ -59,7 +59,7 @@ def test_a_store_belongs_to_one_name(store):
         (SHOP.catalog().drop_columns(["brand"]), 'has no column "brand"'),
         (
             pa.concat_tables([SHOP.catalog(), SHOP.catalog().slice(3, 1)]),
-            'row 61, .*"i3" is also at .* row 4',
+            "row 61, .*this id is also at .* row 4",
         ),
         (replaced(SHOP.catalog(), item_id=[*SHOP.item_ids[:59], None]), "row 60, .*missing"),
         (replaced(SHOP.catalog(), price=["free"] * 60), 'row 1, column price: "free"'),

@@ -1,11 +1,10 @@
 """From served rankings and clicks to training rows and A/B tests."""
 
 import math
-import re
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
@@ -24,6 +23,7 @@ from widerank.cli.common import (
 from widerank.outcome import Outcome
 from widerank_core.errors import BadValue, WiderankError, shown
 from widerank_core.events import Views
+from widerank_core.sections import SpecProblem, as_seconds
 
 if TYPE_CHECKING:
     from widerank_core.events.join import Period
@@ -43,13 +43,12 @@ EventOption = Annotated[
 ]
 ViewsOption = Annotated[Views, typer.Option(help="Whether only rankings with a view were shown.")]
 
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
-
 
 def _seconds(flag: str, text: str) -> float:
-    if not (duration := re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]+)?) ?([smhd])", text.strip().lower())):
-        raise WiderankError(f"{flag} {shown(text)} is not a duration such as 90s, 30m, 2h or 1d")
-    return float(duration[1]) * _SECONDS[duration[2]]
+    with suppress(SpecProblem):
+        if text.strip()[-1:].isalpha():  # Without a unit, 30 could as well mean minutes.
+            return cast(float, as_seconds(text))
+    raise WiderankError(f"{flag} {shown(text)} is not a duration such as 90s, 30m, 2h or 1d")
 
 
 def _moment(flag: str, text: str | None, default: float) -> float:

@@ -56,12 +56,12 @@ commands.command()(serve)
 
 @commands.command()
 def demo(
-    once: Annotated[bool, typer.Option("--once", help="Exit after the first request.")] = False,
+    once: Annotated[bool, typer.Option("--once", help="Exit after those requests.")] = False,
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
     rows: RowsOption = _DEMO_ROWS,
     store: Annotated[Path, typer.Option(help="The demo's own store.")] = _DEMO_FOLDER / "models",
 ) -> None:
-    """Simulate a shop's log, train, serve, and send one request."""
+    """Simulate a shop's log, train, serve, and show a click changing the next ranking."""
     from widerank.demo import run_demo
     from widerank_core.store.store import Store
 
@@ -70,13 +70,13 @@ def demo(
 
 @commands.command()
 def simulate(
-    folder: Annotated[Path, typer.Argument(help="Takes clicks.csv, items.csv and shop.yaml.")] = _DEMO_FOLDER,
+    folder: Annotated[Path, typer.Argument(help="Takes the files.")] = _DEMO_FOLDER,
     rows: RowsOption = _DEMO_ROWS,
     seed: Annotated[int, typer.Option(min=0, help="Each seed is another shop.")] = 0,
     store: StoreOption = DEFAULT_STORE,
     as_json: JsonOption = False,
 ) -> None:
-    """Write the demo's simulated click log, catalog and spec."""
+    """Write the demo's simulated click log, tables and specs."""
     from widerank.shop import write_shop
 
     spec = write_shop(folder, rows, seed)

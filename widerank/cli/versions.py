@@ -1,7 +1,7 @@
 """The store: its catalog, its versions, and which of them is live."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -10,22 +10,37 @@ from widerank.cli.common import DEFAULT_STORE, JsonOption, SetOption, StoreOptio
 commands = typer.Typer()
 
 
-@commands.command()
-def items(
-    file: Annotated[Path, typer.Argument(help="One row per item.")],
-    overrides: SetOption = None,
-    force: Annotated[
-        bool, typer.Option("--force", help="Allow a file with under half as many items.")
-    ] = False,
-    store: StoreOption = DEFAULT_STORE,
-    as_json: JsonOption = False,
-) -> None:
-    """Replace the item catalog, so that requests can send ids alone."""
-    from widerank import releases
-    from widerank_core.store.store import Store
+def _table_command(kind: Literal["items", "users"], summary: str) -> None:
+    @commands.command(kind, help=summary)
+    def command(
+        file: Annotated[Path, typer.Argument(help="One row per id.")],
+        overrides: SetOption = None,
+        upsert: Annotated[
+            bool, typer.Option("--upsert", help="Change only the file's rows and columns.")
+        ] = False,
+        force: Annotated[
+            bool, typer.Option("--force", help="Allow a file with under half as many rows.")
+        ] = False,
+        store: StoreOption = DEFAULT_STORE,
+        as_json: JsonOption = False,
+    ) -> None:
+        from widerank import tables
+        from widerank_core.store.store import Store
 
-    count = releases.replace_catalog(Store(store), file, overrides or (), force)
-    show(as_json, {"items": count}, f"The catalog holds {count:,} items.")
+        if upsert:
+            count = tables.upsert_rows(Store(store), kind, file, overrides or ())
+            show(as_json, {"changed": count}, f"Changed {count:,} {kind}.")
+        else:
+            count = tables.replace_table(Store(store), kind, file, overrides or (), force)
+            show(
+                as_json,
+                {kind: count},
+                f"The {'catalog' if kind == 'items' else 'table'} holds {count:,} {kind}.",
+            )
+
+
+_table_command("items", "Replace or change the item catalog, so that requests can send ids alone.")
+_table_command("users", "Replace or change the users' profiles, so that requests can send a user's id alone.")
 
 
 @commands.command()

@@ -165,7 +165,9 @@ class Join:
                     continue
                 self.counts["rankings" if items else "rankings_without_shown_items"] += 1
                 if items:
-                    brief = msgspec.structs.replace(impression, candidates=[], scores=msgspec.Raw())
+                    brief = msgspec.structs.replace(
+                        impression, candidates=[], scores=msgspec.Raw(), counters={}
+                    )
                     yield Joined(brief, items, len(line))
 
 

@@ -29,7 +29,7 @@ def log_folders(roots: Sequence[Path]) -> list[Path]:
         if not root.is_dir():
             raise WiderankError(f"there is no folder {root}")
         found = {path.parent.resolve() for kind in (IMPRESSIONS, FEEDBACK) for path in root.rglob(f"{kind}/")}
-        if not found and any(root.iterdir()):
+        if not found and any(path.name != "state" for path in root.iterdir()):
             raise WiderankError(f"{root} holds no impressions; name the folder that `serve --log-dir` wrote")
         folders |= found
     return sorted(folders)

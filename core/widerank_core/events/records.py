@@ -5,6 +5,7 @@ feedback/*.jsonl      one Event per line
 models/*.json         the ServedModel that an impression names
 catalogs/*.parquet    the catalog that an impression names, as the store held it
 readers/*.json        for each store that `daily` trains, the time from which it still needs the rankings
+state/*/              for each model: changes to its tables, deleted users, and marks of the live state
 removed.json          how far `daily --keep-logs` has removed them
 """
 
@@ -50,8 +51,12 @@ class Assignment(msgspec.Struct):
     unit: str  # The value that the experiment divides by, such as a user's id.
 
 
-class Impression(msgspec.Struct, forbid_unknown_fields=True):
-    """One ranking. `candidates` are the returned ones as they were sent, and `scores` is the response's."""
+class Impression(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
+    """One ranking. `candidates` are the returned ones, and `scores` is the response's.
+
+    `context` and `candidates` are as they were sent, with what the profile, the live state and changes to the
+    catalog added.
+    """
 
     format: int
     request_id: str
@@ -66,6 +71,8 @@ class Impression(msgspec.Struct, forbid_unknown_fields=True):
     extra: dict[str, Any] | None
     candidates: list[ItemId | Candidate]
     scores: msgspec.Raw
+    counters: dict[str, list[list[float]]] = {}  # Those of the items: a value for each of `candidates`.
+    degraded: bool = False
 
 
 class Event(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
@@ -86,6 +93,11 @@ class ServedModel(Record):
     @classmethod
     def migrate(cls, content: dict[str, Any]) -> None:
         migrate_served_model(content)
+
+
+def file_stamp(seconds: float) -> str:
+    """How the name of a file starts that was begun at this time."""
+    return time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(seconds))
 
 
 def request_clock() -> float:

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -46,10 +46,7 @@ def shown_items(
     needs_views: bool,
     counts: Counter[str],
 ) -> list[Shown]:
-    """With views, the items that have any event. Without, the `top_k`, unless this frontend `needs_views`.
-
-    A repeated id's feedback goes to its first place. Events that do not count are tallied in `counts`.
-    """
+    """A repeated id's feedback goes to its first place. Events that do not count are tallied in `counts`."""
     candidates = [c if isinstance(c, Candidate) else Candidate(c) for c in impression.candidates]
     places: dict[str, int] = {}
     events: dict[int, dict[str, float]] = {}
@@ -66,16 +63,26 @@ def shown_items(
             counts["late_events"] += 1
         else:
             events.setdefault(places[item], {})[event] = value or 0.0
-    has_views = any(VIEW in of_item for of_item in events.values())
-    shown = sorted(events) if has_views else [] if needs_views else list(range(impression.top_k or 0))
+    shown = shown_places(events, impression.top_k, needs_views)
     scores = msgspec.json.decode(impression.scores, type=list[_Score]) if shown else []
     positions = _positions(stated, shown[-1] + 1 if shown else 0)
     return [
-        Shown(
-            positions[at], c.id, _FEATURES.decode(c.features), c.extra, scores[at].score, events.get(at, {})
-        )
+        Shown(positions[at], c.id, _features(impression, at), c.extra, scores[at].score, events.get(at, {}))
         for at, c in zip(shown, map(candidates.__getitem__, shown), strict=True)
     ]
+
+
+def shown_places(events: Mapping[int, Container[str]], top_k: int | None, needs_views: bool) -> list[int]:
+    """With views, the items that have any event. Without, the `top_k`, unless this frontend `needs_views`."""
+    has_views = any(VIEW in of_item for of_item in events.values())
+    return sorted(events) if has_views else [] if needs_views else list(range(top_k or 0))
+
+
+def _features(impression: Impression, place: int) -> dict[str, Any] | None:
+    candidate = impression.candidates[place]
+    sent = _FEATURES.decode(candidate.features) if isinstance(candidate, Candidate) else None
+    counters = {name: values[place] for name, values in impression.counters.items()}
+    return (sent or {}) | counters if counters else sent
 
 
 def _positions(stated: dict[int | str, int], places: int) -> list[int]:

@@ -47,7 +47,7 @@ class Encoder:
         self.layout, self._counts = layout, counts or CountTable()
         queries = {field.offset: place for place, field in enumerate(layout.vocabularies)}
         self._fields = [(field, queries.get(field.offset)) for field in layout.fields]
-        self._crossed = layout.joined_by([*layout.crosses, *layout.statistics])
+        self._crossed = layout.joined_by([*layout.crosses, *layout.target_statistics])
         self._offsets = np.array([field.offset for field in layout.singles], np.int64)
         self._main_singles = [place for place, field in enumerate(layout.singles) if field.is_main]
         # The order of `coverage`'s columns.
@@ -76,7 +76,7 @@ class Encoder:
             dense=np.concatenate(dense, axis=1) if dense else np.empty((count, 0), np.float32),
             lists=lists,
             crosses=[cross_indices(cross, keys) for cross in self.layout.crosses],
-            statistics=encode_statistics(self.layout, self._counts, keys, count),
+            statistics=encode_statistics(self.layout, self._counts, keys, table, count),
         )
 
     def __call__(self, table: Table, vocabularies: Vocabularies) -> Encoded:
@@ -91,11 +91,25 @@ class Encoder:
         return lowest.astype(np.uint8)
 
 
-def encode_statistics(layout: Layout, counts: CountTable, cross_keys: Table, count: int) -> Array:
+def encode_statistics(
+    layout: Layout, counts: CountTable, cross_keys: Table, counters: Table, count: int
+) -> Array:
     if not layout.statistics:
         return np.empty((count, 0), np.float32)
-    found = counts.lookup(statistic_keys(layout.statistics, cross_keys))
+    found = counter_counts(layout, counters, count)
+    if layout.target_statistics:
+        found = np.concatenate(
+            [counts.lookup(statistic_keys(layout.target_statistics, cross_keys)), found], axis=1
+        )
     return statistic_inputs(found[..., 0], found[..., 1], found[..., 0], layout.click_rate)
+
+
+def counter_counts(layout: Layout, table: Table, count: int) -> Array:
+    """[n, counters, 2]. A missing value counts nothing."""
+    found = np.empty((count, len(layout.counters), 2), np.float32)
+    for place, name in enumerate(layout.counters):
+        np.fmax(table[name].values, 0, out=found[:, place])
+    return found
 
 
 def coverage_by_feature(fields: Sequence[Field], vocabularies: Vocabularies, rows: Table) -> dict[str, Array]:

@@ -73,6 +73,7 @@ class Feature(Section):
     has_decimal_mark: ClassVar[bool] = False  # A file's `data.decimal` applies to it.
     is_id: ClassVar[bool] = False  # One value can name a user or an item.
     is_list: ClassVar[bool] = False  # It parses to several values for each row.
+    is_live: ClassVar[bool] = False  # Its values come from earlier rows and events; see `widerank_core.live`.
     joins_crosses: ClassVar[bool] = True
 
     @abstractmethod
@@ -81,7 +82,7 @@ class Feature(Section):
 
     @abstractmethod
     def fields(self, observed: Observed) -> list[Field]:
-        """Exactly one of them is a main field."""
+        """Exactly one of them is a main field. Only a counter has none."""
 
     def parse_cells(self, cells: Cells) -> Column:
         return cells.apply(self.parse)
@@ -167,3 +168,15 @@ def each(rule: Callable[[Any], T], values: Sequence[Any]) -> list[T]:
         error.index = len(results)
         raise
     return results
+
+
+def sound_values(feature: Feature, values: Sequence[Any]) -> Sequence[Any]:
+    """With None in place of each value that the feature cannot read."""
+    try:
+        feature.parse(values)
+        return values
+    except BadValue:
+        half = len(values) // 2
+        return (
+            [*sound_values(feature, values[:half]), *sound_values(feature, values[half:])] if half else [None]
+        )

@@ -28,16 +28,17 @@ class CrossField(Record):
 
 
 class Statistic(Record):
-    """A target statistic. Its inputs' weights are in the wide table, from `offset` on."""
+    """A target statistic, or a live counter. Its inputs' weights are in the wide table, from `offset` on."""
 
     features: tuple[str, ...]
     side: CrossSide
+    counter: str | None = None  # The feature that holds its counts, in place of the version's table.
     number: int = 0
     offset: int = 0
 
     @property
     def name(self) -> str:
-        return " x ".join(self.features)
+        return self.counter or " x ".join(self.features)
 
 
 class DeepInput(NamedTuple):
@@ -51,7 +52,7 @@ class Layout(Record):
 
     fields: tuple[AnyField, ...]
     crosses: tuple[CrossField, ...] = ()
-    statistics: tuple[Statistic, ...] = ()
+    statistics: tuple[Statistic, ...] = ()  # The counters come last.
     click_rate: float = 0.5  # Of the counted rows: what the statistics are smoothed towards.
 
     @classmethod
@@ -116,6 +117,14 @@ class Layout(Record):
             (f, f.offset + f.size - f.dense_width + n) for f in self.fields for n in range(f.dense_width)
         ]
         return [(place, index) for place, (field, index) in enumerate(indices) if field.is_linear]
+
+    @cached_property
+    def target_statistics(self) -> list[Statistic]:
+        return [statistic for statistic in self.statistics if not statistic.counter]
+
+    @cached_property
+    def counters(self) -> list[str]:
+        return [statistic.counter for statistic in self.statistics if statistic.counter]
 
     @cached_property
     def statistic_rows(self) -> list[int]:

@@ -65,5 +65,5 @@ def statistic_inputs(rows: Array, clicks: Array, count: Array, click_rate: float
     for place, prior in enumerate(_PRIOR_ROWS):
         odds = (clicks + prior * click_rate) / (rows - clicks + prior * (1 - click_rate))
         inputs[..., place] = (np.log(odds) - log_odds(click_rate)) / _WIDEST_LOG_ODDS
-    inputs[..., 2], inputs[..., 3] = np.log1p(count) / _LARGEST_LOG_COUNT, count == 0
+    inputs[..., 2], inputs[..., 3] = np.log1p(count) / _LARGEST_LOG_COUNT, np.maximum(1 - count, 0)
     return inputs.clip(-1, 1, out=inputs).reshape(len(rows), rows.shape[1] * STATISTIC_INPUTS)

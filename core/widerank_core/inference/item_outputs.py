@@ -16,15 +16,16 @@ class ItemOutputs:
     wide: Array
     coverage: Array
     is_unknown: Array
+    counters: Array  # [n, the item's counters, 2]: those that were sent inline, and NaN for the others.
     # For each field that is crossed with the context, its cross keys. A list's are packed into bytes.
     packed_keys: Sequence[Array]
 
     @classmethod
     def of_arrays(cls, arrays: Sequence[Array]) -> "ItemOutputs":
-        return cls(arrays[0], arrays[1], arrays[2], arrays[3], arrays[4:])
+        return cls(arrays[0], arrays[1], arrays[2], arrays[3], arrays[4], arrays[5:])
 
     def arrays(self) -> list[Array]:
-        return [self.half, self.wide, self.coverage, self.is_unknown, *self.packed_keys]
+        return [self.half, self.wide, self.coverage, self.is_unknown, self.counters, *self.packed_keys]
 
     def cross_keys(self, paired: Sequence[Field]) -> Table:
         return {

@@ -6,6 +6,8 @@ from itertools import pairwise
 from widerank_core.features.vocabulary import ArrayVocabularies, Vocabularies
 from widerank_core.inference.onnx_model import OnnxModel
 from widerank_core.inference.request_parser import RequestParser
+from widerank_core.live.definitions import definitions
+from widerank_core.live.state import LiveState
 from widerank_core.sections import SIDES
 from widerank_core.store.bundle import Bundle
 
@@ -24,6 +26,7 @@ class LoadedVersion:
         self.manifest, self.spec = bundle.manifest, bundle.manifest.spec
         layout, shape = self.manifest.layout, self.spec.model
         self.model = OnnxModel.load(bundle.folder, layout, vocabularies(bundle))
+        self.live_state, self.live_features = LiveState.load(bundle.folder), definitions(self.spec)
         self.parser = RequestParser(self.spec)
         self.separators = {
             text.encode() for feature in self.spec.features.values() for text in feature.separators
@@ -38,3 +41,6 @@ class LoadedVersion:
             side: [c.features for c in layout.crosses if c.side == side and lists & set(c.features)]
             for side in (*SIDES, "pair")
         }
+        self.list_crosses["pair"] += [
+            s.features for s in layout.of_side("pair").statistics if lists & set(s.features)
+        ]

@@ -56,6 +56,7 @@ class ScoreResponse(TypedDict):
     scores: list[ScoredItem]
     unknown_items: list[ItemId]
     shuffled: NotRequired[bool]
+    degraded: NotRequired[bool]
 
 
 def decode(

@@ -35,9 +35,11 @@ class OnnxModel:
     def load(cls, folder: Path, layout: Layout, vocabularies: Vocabularies) -> "OnnxModel":
         return cls(Sessions(folder), layout, vocabularies, CountTable.load(folder))
 
-    def pair(self, context: SideOutputs, items: SideOutputs, cross_keys: Table) -> PairOutputs:
+    def pair(
+        self, context: SideOutputs, items: SideOutputs, cross_keys: Table, counters: Table
+    ) -> PairOutputs:
         crosses = [cross_indices(cross, cross_keys) for cross in self._pair.crosses]
-        statistics = encode_statistics(self._pair, self.counts, cross_keys, len(items.half))
+        statistics = encode_statistics(self._pair, self.counts, cross_keys, counters, len(items.half))
         return self.sessions.pair(context, items, crosses, statistics)
 
     def logits(self, table: Table) -> Array:
@@ -48,4 +50,4 @@ class OnnxModel:
     def _piece_logits(self, table: Table) -> Array:
         context, items = (self.sessions.side(s, self.encoders[s](table, self.vocabularies)) for s in SIDES)
         keys = keys_for_crosses(self.paired["context"] + self.paired["item"], table)
-        return self.pair(context, items, keys).logit
+        return self.pair(context, items, keys, table).logit

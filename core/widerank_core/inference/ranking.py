@@ -3,10 +3,11 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import msgspec
 
-from widerank_core.column import Array
+from widerank_core.column import Array, Table
 from widerank_core.events.records import ItemId
 from widerank_core.features.encoder import Encoded
 from widerank_core.features.layout import CrossSide, Layout
@@ -42,6 +43,15 @@ class Entry(msgspec.Struct, omit_defaults=True, gc=False):
 
 
 @dataclass(slots=True)
+class Used:
+    """What the tables and the live state added to a request. The log needs it."""
+
+    candidates: Candidates
+    context: dict[str, Any]  # With the user's profile.
+    live: Table  # Of the context, one row; of the items, one for each candidate.
+
+
+@dataclass(slots=True)
 class Ranking:
     ids: Sequence[ItemId]  # In the request's order, like `scores`.
     scores: Array
@@ -52,6 +62,8 @@ class Ranking:
     context: Encoded | None = None
     item_coverage: Array | None = None
     cached_items: int = 0
+    is_degraded: bool = False
+    used: "Used | None" = None
 
     @classmethod
     def of(cls, candidates: Candidates, scores: Array, top_k: int | None, is_unknown: Array) -> "Ranking":

@@ -3,7 +3,7 @@
 import math
 import secrets
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import repeat
 from operator import attrgetter
 from typing import Any, cast
@@ -14,12 +14,13 @@ import xxhash
 
 from widerank_core.column import Array, Table
 from widerank_core.errors import BadRequest, BadValue, shown, suggestion
-from widerank_core.events.records import Candidate, ItemId
+from widerank_core.events.records import NO_FEATURES, Candidate, ItemId
 from widerank_core.features.kinds.category import category_keys
-from widerank_core.hashing import scramble
+from widerank_core.hashing import MISSING_KEY, scramble
 from widerank_core.inference.messages import ScoreRequest, check_nesting, decode
 from widerank_core.limits import MAX_EXPLAINED, MAX_EXTRA_BYTES
 from widerank_core.sections import Side
+from widerank_core.sources.changes import ChangedRow
 from widerank_core.sources.resolver import Supplied, by_name, with_request_time
 from widerank_core.spec.schema import Spec
 
@@ -37,6 +38,31 @@ class Candidates:
     tags: Array  # The item cache's key: a hash of the id and the inline features. For a bare id, its key.
     bids: Array | None = None
     features: Sequence[msgspec.Raw] = ()
+    changed: dict[int, ChangedRow] = field(
+        default_factory=dict
+    )  # By index: those that the catalog has changes for.
+
+    def note_changes(self, changes: Mapping[int, ChangedRow]) -> None:
+        """A changed item gets another tag, so no cache entry has to be removed."""
+        found = map(changes.get, self.keys.tolist())
+        if changed := {row: change for row, change in enumerate(found) if change}:
+            self.changed, self.tags = changed, self.tags.copy()
+            self.tags[list(changed)] ^= np.fromiter(
+                map(attrgetter("tag"), changed.values()), np.uint64, len(changed)
+            )
+
+    def sends_features(self, row: int) -> bool:
+        return bool(self.features) and bytes(self.features[row]) not in (b"null", b"{}")
+
+    def with_changes(self, row: int) -> msgspec.Raw:
+        """The candidate's inline features, laid over its item's changes."""
+        sent = self.features[row] if self.features else NO_FEATURES
+        if row not in self.changed:
+            return sent
+        if not self.sends_features(row):
+            return msgspec.Raw(self.changed[row].features)
+        own = _decoded(self.features, [row])[0]
+        return msgspec.Raw(msgspec.json.encode(msgspec.json.decode(self.changed[row].features) | own))
 
     def distinct_ids(self, chosen: Array) -> list[ItemId]:
         (rows,) = chosen.nonzero()
@@ -52,6 +78,15 @@ class RequestParser:
         self._parsed_alike: dict[str, list[str]] = {}  # Context features that one call can parse together.
         for name, feature in spec.context.items():
             self._parsed_alike.setdefault(feature.parser_id, []).append(name)
+
+    def user(self, context: dict[str, Any]) -> np.uint64:
+        """The key of the user's id."""
+        if not (name := self._spec.user_id):
+            return MISSING_KEY
+        try:
+            return np.uint64(category_keys([context.get(name)])[0])
+        except BadValue as error:
+            raise BadRequest(f"context.{name}", str(error)) from None
 
     def parse(self, request: ScoreRequest, declared: Declared, now: float) -> tuple[Table, Candidates]:
         """Parse the context and the ids. `inline` parses features later, only for uncached candidates."""
@@ -100,8 +135,14 @@ class RequestParser:
 
     def inline(self, candidates: Candidates, chosen: Array, declared: Declared) -> dict[str, Supplied]:
         """Parse the inline features of the candidates at the `chosen` indices, numbering these from 0."""
-        if not candidates.features:
+        if not (candidates.features or candidates.changed):
             return {}
+        rows_sent = chosen.tolist()
+        texts = (
+            {row: candidates.with_changes(row) for row in rows_sent}
+            if candidates.changed
+            else candidates.features
+        )
 
         def is_declared(name: str, row: int) -> bool:
             if name not in self._spec.item:
@@ -111,9 +152,7 @@ class RequestParser:
             return True
 
         sent = {}
-        for name, (values, rows) in by_name(
-            _decoded(candidates.features, chosen.tolist()), is_declared
-        ).items():
+        for name, (values, rows) in by_name(_decoded(texts, rows_sent), is_declared).items():
             senders = chosen if rows is None else chosen[rows]
             if name not in self._spec.item:
                 check_nesting(f"candidates[{senders[0]}].features.{name}", values)
@@ -135,7 +174,7 @@ class RequestParser:
         raise BadRequest(where, f"{shown(name)} is not a feature of this model.{hint}", "unknown_feature")
 
 
-def _decoded(features: Sequence[Any], chosen: list[int]) -> list[Any]:
+def _decoded(features: Sequence[Any] | Mapping[int, Any], chosen: list[int]) -> list[Any]:
     try:
         return decode(b"[%b]" % b",".join(map(features.__getitem__, chosen)), _FEATURES)
     except BadRequest:

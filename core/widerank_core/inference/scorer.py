@@ -17,19 +17,23 @@ from widerank_core.events.records import new_request_id
 from widerank_core.features.crosses import keys_for_crosses, split_by_cross_terms, term_counts
 from widerank_core.features.layout import CrossSide
 from widerank_core.features.vocabulary import find
+from widerank_core.hashing import MISSING_KEY
+from widerank_core.inference import live_values
 from widerank_core.inference.item_cache import ItemCache
 from widerank_core.inference.item_outputs import ItemOutputs, pack_keys
 from widerank_core.inference.loaded_version import LoadedVersion
 from widerank_core.inference.messages import ScoreRequest, ScoreResponse, as_request
 from widerank_core.inference.parallel import ParallelRunner
-from widerank_core.inference.ranking import Ranking, Stopwatch, explain
+from widerank_core.inference.ranking import Ranking, Stopwatch, Used, explain
 from widerank_core.inference.request_parser import Candidates, Declared
 from widerank_core.inference.sessions import PairOutputs, SideOutputs
 from widerank_core.limits import MAX_CROSS_TERMS
+from widerank_core.live.reading import FrozenState, StateSource
+from widerank_core.live.state import LiveState
 from widerank_core.logits import sigmoid
 from widerank_core.resources import DEFAULT_ITEM_CACHE_MB
-from widerank_core.sources.catalog import Catalog
 from widerank_core.sources.resolver import Resolver
+from widerank_core.sources.tables import TableFiles, Tables
 from widerank_core.store.store import Store, StoreState
 
 PROBE_TOLERANCE = 1e-5
@@ -47,12 +51,13 @@ class _Uncached:
 
     rows: Array
     tags: Array
-    resolver: Resolver
     table: Table
+    is_unknown: Array
+    will_return: Array
 
 
 class Scorer:
-    """One version with one catalog. It is safe to share between threads.
+    """One version with its tables and its live state. It is safe to share between threads.
 
     >>> scorer = Scorer.load("models")
     >>> scorer.score({"user_id": 42}, ["258", {"id": "100", "features": {"year": 1996}}])["scores"]
@@ -61,18 +66,18 @@ class Scorer:
     def __init__(
         self,
         loaded: LoadedVersion,
-        catalog: Catalog | None = None,
+        tables: TableFiles | None = None,
         declared: Declared | None = None,
         runner: ParallelRunner | None = None,
         item_cache_mb: float = DEFAULT_ITEM_CACHE_MB,
+        state: StateSource | None = None,
     ) -> None:
-        self.loaded, self.catalog, self.spec = loaded, catalog, loaded.spec
+        self.loaded, self.spec, self.tables = loaded, loaded.spec, Tables(loaded.spec, tables or TableFiles())
+        self.state = state or FrozenState(loaded.live_state)
+        self._item_counters = [d for d in loaded.live_features if d.name in self.spec.item]
         self.declared: Declared = declared or {"context": (), "item": ()}
         self._model, self._runner = loaded.model, runner or ParallelRunner()
-        self._catalog_table: Table = {}
-        if catalog and self.spec.item_id:
-            catalog.hold(self)
-            self._catalog_table = catalog.columns(self.spec)
+        self._catalog_table = self.tables.items
         example = self._outputs_for({name: feature.missing(1) for name, feature in self.spec.item.items()}, 1)
         self._cache = ItemCache(example.arrays(), int(item_cache_mb * 2**20))
 
@@ -80,12 +85,12 @@ class Scorer:
     def load(
         cls, store: str | Path = "models", version: int | None = None, *, with_catalog: bool = True
     ) -> Self:
-        """The store's live version, or the given one, with the store's catalog."""
+        """The store's live version, or the given one, with the store's tables, and its own live state."""
         opened = Store(store)
         state, version = opened.state(), opened.live_version() if version is None else version
         scorer = cls(
             LoadedVersion(opened.bundle(version), version),
-            opened.catalog(state) if with_catalog else None,
+            opened.tables(state) if with_catalog else None,
             declared_in(state),
         )
         scorer.replay_probes()
@@ -122,11 +127,23 @@ class Scorer:
     def rank(
         self, request: ScoreRequest, watch: Stopwatch | None = None, now: float | None = None
     ) -> Ranking:
-        watch, now = watch or Stopwatch(), now or time.time()
+        return self._rank(request, self.state, watch or Stopwatch(), now or time.time())
+
+    def _rank(self, request: ScoreRequest, state: StateSource, watch: Stopwatch, now: float) -> Ranking:
+        user = self.loaded.parser.user(request.context)
+        if user != MISSING_KEY and (profile := self.tables.profile(user)):
+            request = msgspec.structs.replace(request, context=profile | request.context)
         context, candidates = self.loaded.parser.parse(request, self.declared, now)
+        if changes := self.tables.changed_items.rows:
+            candidates.note_changes(changes)
+        used = Used(candidates, request.context, {})
         watch.lap("parse")
         if not request.candidates:
-            return Ranking([], np.empty(0), np.empty(0, np.int64))
+            return Ranking([], np.empty(0), np.empty(0, np.int64), used=used)
+        if reading := state.read(user, now) if self.loaded.live_features else None:
+            used.live = live_values.of_context(self.loaded.live_features, reading, context, request.context)
+            context |= used.live
+            watch.lap("state")
 
         cached, misses = self._cache.get(candidates.tags)
         watch.lap("items")
@@ -143,12 +160,22 @@ class Scorer:
         items = self._complete(cached, uncached, item_indices)
         watch.lap("halves")
 
-        pairs = self._score_pairs(context, context_outputs, items, terms)
+        context_keys = keys_for_crosses(self._model.paired["context"], context)
+        item_keys, counters = items.cross_keys(self._model.paired["item"]), {}
+        terms = self._count_cross_terms("pair", context_keys | item_keys, len(items.half), terms)
+        if reading:
+            counters = live_values.of_items(
+                self._item_counters, reading, context_keys | item_keys, items.counters
+            )
+            used.live |= counters
+            watch.lap("state")
+        pairs = self._score_pairs(context_keys, context_outputs, items, item_keys, counters, terms)
         watch.lap("pairs")
 
         ranking = Ranking.of(candidates, sigmoid(pairs.logit), request.top_k, items.is_unknown)
         ranking.cached_items = len(candidates.ids) - len(misses)
         ranking.context, ranking.item_coverage = encoded, items.coverage
+        ranking.used, ranking.is_degraded = used, bool(reading and reading.is_degraded)
         if request.explain:
             wide, bias = (context_outputs.wide, items.wide, pairs.wide), self.loaded.manifest.bias
             ranking.explanations = explain(self._model.layout, bias, wide, pairs.deep, ranking.order)
@@ -163,7 +190,11 @@ class Scorer:
         if self.spec.clock_feature in self.spec.item:
             resolver.request_times = Column(np.full(len(rows), now))
         check_parsing_budget()
-        return _Uncached(rows, candidates.tags[rows], resolver, resolver.features())
+        is_unknown, will_return = resolver.is_unknown(), resolver.is_catalog_only()
+        for place, row in enumerate(rows.tolist() if candidates.changed else ()):
+            if (changed := candidates.changed.get(row)) and not candidates.sends_features(row):
+                is_unknown[place], will_return[place] = changed.is_deleted, True
+        return _Uncached(rows, candidates.tags[rows], resolver.features(), is_unknown, will_return)
 
     def _look_up(self, context: Table, uncached: _Uncached | None) -> tuple[list[Array], list[Array]]:
         """The vocabulary indices of the context and of the items, in one round trip."""
@@ -179,9 +210,9 @@ class Scorer:
         """Compute the items that the cache lacked, offer them to it, and put them in their places."""
         computed: list[Array] = []
         if uncached:
-            outputs = self._compute(uncached.table, indices, uncached.resolver.is_unknown())
+            outputs = self._compute(uncached.table, indices, uncached.is_unknown)
             computed = outputs.arrays()
-            self._cache.put(uncached.tags, computed, uncached.resolver.is_catalog_only())
+            self._cache.put(uncached.tags, computed, uncached.will_return)
             for array, part in zip(cached or (), computed, strict=False):
                 array[uncached.rows] = part
         return ItemOutputs.of_arrays(cached or computed)
@@ -197,24 +228,34 @@ class Scorer:
             sum(column.lengths.max() for column in ragged),
         )
         keys = keys_for_crosses(self._model.paired["item"], items).values()
-        return ItemOutputs(half, wide, encoder.coverage(encoded), is_unknown, list(map(pack_keys, keys)))
+        counters = np.empty((len(encoded), len(self._item_counters), 2), np.float32)
+        for place, definition in enumerate(self._item_counters):
+            counters[:, place] = items[definition.name].values
+        return ItemOutputs(
+            half, wide, encoder.coverage(encoded), is_unknown, counters, list(map(pack_keys, keys))
+        )
 
     def _outputs_for(self, items: Table, count: int) -> ItemOutputs:
         indices = self._model.vocabularies.lookup(self._model.encoders["item"].queries(items))
         return self._compute(items, indices, np.zeros(count, bool))
 
     def _score_pairs(
-        self, context: Table, outputs: SideOutputs, items: ItemOutputs, terms: int
+        self,
+        context_keys: Table,
+        outputs: SideOutputs,
+        items: ItemOutputs,
+        item_keys: Table,
+        counters: Table,
+        terms: int,
     ) -> PairOutputs:
-        context_keys = keys_for_crosses(self._model.paired["context"], context)
-        item_keys, count = items.cross_keys(self._model.paired["item"]), len(items.half)
-        terms = self._count_cross_terms("pair", context_keys | item_keys, count, terms)
-
         def score(start: int, stop: int) -> PairOutputs:
-            part = SideOutputs(items.half[start:stop], items.wide[start:stop])
-            return self._model.pair(outputs, part, context_keys | slice_rows(item_keys, start, stop))
+            part, keys = (
+                SideOutputs(items.half[start:stop], items.wide[start:stop]),
+                slice_rows(item_keys, start, stop),
+            )
+            return self._model.pair(outputs, part, context_keys | keys, slice_rows(counters, start, stop))
 
-        return self._runner.run(score, count, self.loaded.pair_cost, terms / count)
+        return self._runner.run(score, len(items.half), self.loaded.pair_cost, terms / len(items.half))
 
     def _count_cross_terms(self, side: CrossSide, table: Table, rows: int, earlier: int) -> int:
         """The request's cross terms so far. Too many are refused before they are made."""
@@ -236,7 +277,9 @@ class Scorer:
         if not (self.spec.item_id and start < self.catalog_items <= self._cache.capacity):
             return None
         items = slice_rows(self._catalog_table, start, min(start + _FILL_ROWS, self.catalog_items))
-        items |= {name: f.missing(row_count(items)) for name, f in self.spec.item.items() if f.inline}
+        items |= {
+            name: f.missing(row_count(items)) for name, f in self.spec.item.items() if name not in items
+        }
         piece = next(split_by_cross_terms(items, self.loaded.list_crosses["item"], _FILL_ROWS))
         count = row_count(piece)
         self._cache.put(
@@ -247,7 +290,10 @@ class Scorer:
     def replay_probes(self) -> None:
         """Demand the scores that this version gave when it was trained. That also warms it."""
         for probe in self.loaded.manifest.probes:
-            gap = float(np.abs(self.rank(as_request(probe.request)).scores - probe.scores).max())
+            ranking = self._rank(
+                as_request(probe.request), FrozenState(LiveState()), Stopwatch(), time.time()
+            )
+            gap = float(np.abs(ranking.scores - probe.scores).max())
             if not gap <= PROBE_TOLERANCE:
                 raise DamagedStore(
                     f"version {self.version} failed its dry run: a probe's score is off by {gap:.1e}"

@@ -40,6 +40,9 @@ class ArrowCells:
         lengths = pc.list_value_length(self.array).fill_null(0).to_numpy().astype(np.int64)
         return ArrowCells(self.array.flatten(), self.decimal), lengths
 
+    def filled_rows(self) -> Array:
+        return np.flatnonzero(pc.is_valid(self.array).to_numpy(zero_copy_only=False))
+
     def as_numbers(self) -> Array | None:
         is_plain = pa.types.is_floating(self.array.type) or pa.types.is_integer(self.array.type)
         return self.array.to_numpy(zero_copy_only=False) if is_plain else None

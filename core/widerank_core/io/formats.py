@@ -2,15 +2,17 @@
 
 import re
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from widerank_core.errors import WiderankError
 from widerank_core.io.delimited import DelimitedFile
+from widerank_core.io.joined import JoinedFile, SideTable
 from widerank_core.io.json_lines import JsonLinesFile
 from widerank_core.io.log_file import EmptyFile, LogFile
 from widerank_core.io.parquet import ParquetFile
 from widerank_core.io.text import COMPRESSIONS, opening_bytes
-from widerank_core.spec.schema import Data, Format
+from widerank_core.spec.schema import Data, Format, Spec
 
 _BY_ENDING: dict[str, Format] = {
     ".csv": "csv",
@@ -25,7 +27,9 @@ _UNREADABLE = re.compile(r"\.(xlsx?|ods|zip|xz|7z|tar|tgz|orc|avro|snappy|deflat
 _UNREADABLE_STARTS = {rb"ORC[^\w ,;|]": ".orc", rb"Obj\x01": ".avro", rb"PK\x03\x04": ".zip"}
 
 
-def open_files(paths: Sequence[Path], data: Data, wanted: Sequence[str]) -> list[LogFile]:
+def open_files(
+    paths: Sequence[Path], data: Data, wanted: Sequence[str], tables: Sequence[SideTable] = ()
+) -> list[LogFile]:
     """All at once, so that a column of `wanted` that the last one lacks stops a job at its start."""
     files = []
     for number, path in enumerate(paths, 1):
@@ -34,10 +38,28 @@ def open_files(paths: Sequence[Path], data: Data, wanted: Sequence[str]) -> list
         except EmptyFile:
             if not files and number == len(paths):
                 raise
+    files = [
+        JoinedFile(file, tables) if tables and None in map(file.find, wanted) else file for file in files
+    ]
     for file in files:
         for name in wanted:
             file.require(name)
     return files
+
+
+def as_table(data: Data) -> Data:
+    """Some keys describe only the log. A table of users or items has a header of its own."""
+    return data.model_copy(update={"columns": (), "skip_rows": 0, "format": None})
+
+
+def tables_of(spec: Spec) -> list[SideTable]:
+    def opened(name: str, id_column: str) -> LogFile:
+        if not Path(name).is_file():
+            raise WiderankError(f"the log lacks a column, and there is no file {name} to take it from")
+        return open_files([Path(name)], as_table(spec.data), [id_column])[0]
+
+    named = ((spec.data.users, spec.user_id), (spec.data.items, spec.item_id))
+    return [SideTable(column, partial(opened, name, column)) for name, column in named if name and column]
 
 
 def _open(path: Path, data: Data, wanted: Sequence[str]) -> LogFile:

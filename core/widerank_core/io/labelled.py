@@ -9,6 +9,7 @@ import numpy as np
 from widerank_core.column import Array, Column
 from widerank_core.errors import BadValue, WiderankError, shown
 from widerank_core.features.feature import each
+from widerank_core.features.kinds.boolean import Boolean
 from widerank_core.features.kinds.category import Category, category
 from widerank_core.features.kinds.number import Number
 from widerank_core.features.kinds.time import Time
@@ -46,6 +47,29 @@ def labelled_sources(spec: Spec) -> dict[str, Source]:
         sources[WEIGHT] = Source(spec.weight, _weights)
     if spec.position:
         sources[POSITION] = Source(spec.position, _positions)
+    return sources
+
+
+def outcome_sources(spec: Spec, events: dict[str, str]) -> dict[str, Source]:
+    """The time, the impressions, and each event's amount under its given name. NaN where there is no label.
+
+    The label's column holds its event. Another event needs a column of its own name.
+    """
+    assert spec.time
+    label, sources = spec.label, {TIME: labelled_sources(spec)[TIME]}
+
+    def clicks(cells: ArrowCells) -> Column:
+        return Number().parse_cells(cells) if label.out_of else cells.apply(partial(labels, label))
+
+    def impressions(cells: ArrowCells) -> Column:
+        return clicks(cells) if label.out_of else Column(clicks(cells).values * 0 + 1)
+
+    sources[IMPRESSIONS] = Source(label.out_of or label.column, impressions, required=False)
+    for event, name in events.items():
+        is_label = event == spec.label_event
+        sources[name] = (
+            Source(label.column, clicks, required=False) if is_label else Source(event, Boolean().parse_cells)
+        )
     return sources
 
 

@@ -26,6 +26,7 @@ class LogFile(ABC):
 
     decimal = "."
     nested: Collection[str] = ()  # The columns that are fields of another one, such as geo.country.
+    joined: Collection[str] = ()  # The columns that come from a table of users or items.
 
     def __init__(self, path: Path, columns: list[str], types: list[pa.DataType]) -> None:
         own = set(map(folded, columns))

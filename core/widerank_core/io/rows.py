@@ -13,7 +13,7 @@ from widerank_core.column import Array, Column, Table
 from widerank_core.errors import BadValue, WiderankError
 from widerank_core.io.cells import ArrowCells, python_values
 from widerank_core.io.database import BATCH_ROWS
-from widerank_core.io.formats import open_files
+from widerank_core.io.formats import open_files, tables_of
 from widerank_core.io.log_file import LogFile
 from widerank_core.spec.schema import Spec
 
@@ -34,7 +34,8 @@ class Source:
 
 
 def feature_sources(spec: Spec) -> dict[str, Source]:
-    return {name: Source(name, feature.parse_cells) for name, feature in spec.features.items()}
+    """Without the live features, whose sources a `Replay` gives."""
+    return {name: Source(name, f.parse_cells) for name, f in spec.features.items() if not f.is_live}
 
 
 def weights_of(table: Table) -> Array:
@@ -58,14 +59,15 @@ class ParsedBatch:
 
 
 def open_logs(paths: Sequence[Path], spec: Spec, sources: dict[str, Source]) -> list[LogFile]:
-    return open_files(paths, spec.data, [source.column for source in sources.values() if source.required])
+    wanted = [source.column for source in sources.values() if source.required]
+    return open_files(paths, spec.data, wanted, tables_of(spec))
 
 
 def read_batches(
     file: LogFile, sources: dict[str, Source], all_columns: bool = False
 ) -> Iterator[ParsedBatch]:
     places = {name: at for name, source in sources.items() if (at := file.find(source.column)) is not None}
-    read = range(len(file.columns)) if all_columns else sorted(set(places.values()))
+    read = range(len(file.columns)) if all_columns else sorted(set(places.values())) or [0]
     first_row = 0
     for arrays in _rebatched(file.batches(read)):
         cells, table = dict(zip(read, arrays, strict=True)), {}

@@ -1,1 +1,1 @@
-"""Where a value comes from: a request or the catalog."""
+"""Where a value comes from: a request, or the table of items or of users."""

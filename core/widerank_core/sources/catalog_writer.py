@@ -1,33 +1,61 @@
-"""Making a catalog snapshot from a file, and parsing the columns that a version needs from it."""
+"""Making a snapshot of items or users from a file, and parsing the columns that a version needs from it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from widerank_core.column import Column
+from widerank_core.column import Array, Column
 from widerank_core.errors import BadValue, DamagedStore, WiderankError, shown, suggestion
-from widerank_core.hashing import MISSING_KEY
+from widerank_core.features.feature import Feature
+from widerank_core.features.kinds.category import category
+from widerank_core.features.kinds.number import with_decimal_point
 from widerank_core.io.cells import ArrowCells, python_values
 from widerank_core.io.database import BATCH_ROWS
+from widerank_core.io.formats import open_files
+from widerank_core.io.joined import sorted_ids
+from widerank_core.io.log_file import LogFile
 from widerank_core.io.names import find_column
 from widerank_core.io.output import distinct_names, parquet_writer
 from widerank_core.io.parquet import DECIMAL_KEY
-from widerank_core.io.rows import ParsedBatch, Source, open_logs, read_batches
-from widerank_core.sources.catalog import Catalog, CatalogRecord, catalog_features
+from widerank_core.io.rows import ParsedBatch, Source, read_batches
+from widerank_core.sources.catalog import (
+    Catalog,
+    CatalogRecord,
+    TableKind,
+    catalog_features,
+    item_stem,
+    profile_features,
+    table_features,
+    user_stems,
+)
+from widerank_core.sources.changes import Change
 from widerank_core.spec.schema import Spec
 
+Note = Callable[[ParsedBatch], None]  # It sees each batch.
 
-def write_catalog(path: Path, spec: Spec, catalog: Catalog, note: Callable[[ParsedBatch], None]) -> int:
-    """Returns the number of items. `note` sees each batch."""
-    if not spec.item_id:
+
+def _opened(path: Path, spec: Spec, kind: TableKind, is_whole: bool) -> tuple[LogFile, dict[str, Source]]:
+    """With the sources of the features that it has. Only a whole catalog must have them all."""
+    id_feature, features = table_features(spec, kind)
+    (file,) = open_files([path], spec.data, list(features) if is_whole and kind == "items" else [id_feature])
+    sources = {
+        name: Source(name, f.parse_cells) for name, f in features.items() if file.find(name) is not None
+    }
+    if len(sources) == 1 < len(features):
         raise WiderankError(
-            "a catalog needs `item_id` in the spec: the item feature that a candidate's id fills"
+            f"{path} has none of the columns {', '.join(name for name in features if name != id_feature)}"
         )
-    sources = {name: Source(name, feature.parse_cells) for name, feature in catalog_features(spec).items()}
-    (file,) = open_logs([path], spec, sources)
+    return file, sources
+
+
+def write_snapshot(path: Path, spec: Spec, kind: TableKind, catalog: Catalog, note: Note) -> int:
+    """Returns the number of rows."""
+    file, sources = _opened(path, spec, kind, is_whole=True)
     schema = pa.schema(
         zip(distinct_names(file.columns), file.types, strict=True), {DECIMAL_KEY: file.decimal}
     )
@@ -35,63 +63,110 @@ def write_catalog(path: Path, spec: Spec, catalog: Catalog, note: Callable[[Pars
         for batch in read_batches(file, sources, all_columns=True):
             write(list(batch.cells.values()))
             note(batch)
-    items: int = pq.read_metadata(catalog.items_file).num_rows
-    if not items:
+    rows: int = pq.read_metadata(catalog.items_file).num_rows
+    if not rows:
         raise WiderankError(f"{path} has no rows")
-    catalog.write(CatalogRecord(items=items))
-    add_columns(catalog, spec, file.locate)
-    return items
+    catalog.write(CatalogRecord(items=rows))
+    add_columns(catalog, spec, kind, file.locate)
+    return rows
 
 
-def add_columns(catalog: Catalog, spec: Spec, locate: Callable[[int], str] | None = None) -> None:
+def read_changes(path: Path, spec: Spec, kind: TableKind, note: Note) -> Iterator[Change]:
+    """A change for each row, of the features that the file has."""
+    (file, sources), (id_feature, features) = (
+        _opened(path, spec, kind, is_whole=False),
+        table_features(spec, kind),
+    )
+    for batch in read_batches(file, sources):
+        note(batch)
+        if (is_missing := features[id_feature].is_missing(batch.table[id_feature])).any():
+            where = file.locate(batch.first_row + int(is_missing.argmax()))
+            raise WiderankError(f"{where}, column {id_feature}: the id is missing")
+        for row in _as_objects(
+            {name: batch.cells[place] for name, place in batch.places.items()}, features, file.decimal
+        ):
+            yield Change(category(row.pop(id_feature)), row)
+
+
+def _as_objects(
+    cells: dict[str, pa.Array], features: dict[str, Feature], decimal: str
+) -> list[dict[str, Any]]:
+    """Rows as a request would send them."""
+    columns = {name: python_values(array) for name, array in cells.items()}
+    for name in columns:
+        if decimal == "," and features[name].has_decimal_mark:
+            columns[name] = list(map(with_decimal_point, columns[name]))
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def add_columns(
+    catalog: Catalog, spec: Spec, kind: TableKind, locate: Callable[[int], str] | None = None
+) -> None:
     """Parse what this spec needs and the snapshot does not hold yet. `locate` words a row's place."""
-    lacking = [name for name in catalog_features(spec) if not catalog.has(spec, name)]
-    if not lacking or not spec.item_id:
-        return
-    where = locate or (lambda row: f"the catalog's row {row + 1}")
-    try:
-        items = pq.ParquetFile(catalog.items_file)
-    except (OSError, pa.ArrowException):
-        raise DamagedStore(
-            f"{catalog.items_file} is missing or damaged; run `widerank items` again"
-        ) from None
+    if kind == "users" and spec.user_id and not catalog.has(user_stems(spec)[1]):
+        _add_profiles(catalog, spec, _Snapshot(catalog, kind, locate))
+    if kind == "items" and (
+        lacking := [n for n in catalog_features(spec) if not catalog.has(item_stem(spec, n))]
+    ):
+        snapshot = _Snapshot(catalog, kind, locate)
+        order = snapshot.order_by(str(spec.item_id), spec)
+        for name in lacking:
+            catalog.add(item_stem(spec, name), snapshot.parsed(name, spec).take(order))
 
-    decimal = items.schema_arrow.metadata[DECIMAL_KEY].decode()
 
-    def cells(name: str) -> list[pa.Array]:
-        columns = items.schema_arrow.names
-        if (place := find_column(name, columns)) is None:
+def _add_profiles(catalog: Catalog, spec: Spec, snapshot: "_Snapshot") -> None:
+    user, features = str(spec.user_id), profile_features(spec)
+    order, names = snapshot.order_by(user, spec), [n for n in features if n != user and snapshot.has(n)]
+    for name in names:
+        snapshot.parsed(name, spec)  # A value that no request could use is refused now.
+    parts = []
+    for arrays in zip(*map(snapshot.cells, [user, *names]), strict=True):
+        rows = _as_objects(dict(zip(names, arrays[1:], strict=True)), features, snapshot.decimal)
+        texts = list(map(msgspec.json.Encoder(enc_hook=str).encode, rows or [{}] * len(arrays[0])))
+        parts.append(
+            Column.of_lists(np.frombuffer(b"".join(texts), np.uint8), np.array(list(map(len, texts))))
+        )
+    whole, (keys, profiles) = Column.concat(parts), user_stems(spec)
+    catalog.add(keys, snapshot.parsed(user, spec).take(order))
+    catalog.add(profiles, Column.concat([whole.take(rows) for rows in np.array_split(order, len(parts))]))
+
+
+class _Snapshot:
+    def __init__(self, catalog: Catalog, kind: TableKind, locate: Callable[[int], str] | None) -> None:
+        self._kind, self._title = kind, "the catalog" if kind == "items" else "the table of users"
+        self._locate = locate or (lambda row: f"{self._title}'s row {row + 1}")
+        try:
+            self._file = pq.ParquetFile(catalog.items_file)
+        except (OSError, pa.ArrowException):
+            raise DamagedStore(
+                f"{catalog.items_file} is missing or damaged; run `widerank {kind}` again"
+            ) from None
+        self._columns: list[str] = self._file.schema_arrow.names
+        self.decimal: str = self._file.schema_arrow.metadata[DECIMAL_KEY].decode()
+
+    def has(self, name: str) -> bool:
+        return find_column(name, self._columns) is not None
+
+    def cells(self, name: str) -> list[pa.Array]:
+        if (place := find_column(name, self._columns)) is None:
+            advice = ", or mark the feature `inline: true`" if self._kind == "items" else ""
             raise WiderankError(
-                f"the catalog has no column {shown(name)}.{suggestion(name, columns)} Run `widerank items` "
-                "with a file that has it, or mark the feature `inline: true`"
+                f"{self._title} has no column {shown(name)}.{suggestion(name, self._columns)} Run "
+                f"`widerank {self._kind}` with a file that has it{advice}"
             )
-        batches = items.iter_batches(BATCH_ROWS, columns=[columns[place]])
-        return [batch.column(columns[place]) for batch in batches]
+        column = self._columns[place]
+        return [batch.column(column) for batch in self._file.iter_batches(BATCH_ROWS, columns=[column])]
 
-    def parsed(name: str) -> Column:
+    def parsed(self, name: str, spec: Spec) -> Column:
         parts: list[Column] = []
-        for part in cells(name):
+        for part in self.cells(name):
             try:
-                parts.append(spec.item[name].parse_cells(ArrowCells(part, decimal)))
+                parts.append(spec.features[name].parse_cells(ArrowCells(part, self.decimal)))
             except BadValue as error:
                 raise WiderankError(
-                    f"{where(sum(map(len, parts)) + error.index)}, column {name}: {error}"
+                    f"{self._locate(sum(map(len, parts)) + error.index)}, column {name}: {error}"
                 ) from None
         return Column.concat(parts)
 
-    keys = parsed(spec.item_id).values
-    if (keys == MISSING_KEY).any():
-        raise WiderankError(
-            f"{where(int((keys == MISSING_KEY).argmax()))}, column {spec.item_id}: the id is missing"
-        )
-    order = keys.argsort(kind="stable")
-    if len(repeats := order[1:][keys[order[1:]] == keys[order[:-1]]]):
-        row = int(repeats.min())
-        value = python_values(pa.concat_arrays(cells(spec.item_id)).slice(row, 1))[0]
-        raise WiderankError(
-            f"{where(row)}, column {spec.item_id}: the id {shown(value)} is also at "
-            f"{where(int(np.argmax(keys == keys[row])))}. {len(repeats):,} row(s) repeat an id; keep one of "
-            "each"
-        )
-    for name in lacking:
-        catalog.add(spec, name, parsed(name).take(order))
+    def order_by(self, id_feature: str, spec: Spec) -> Array:
+        return sorted_ids(self.parsed(id_feature, spec).values, id_feature, self._locate)

@@ -4,6 +4,8 @@ An inline value wins, even a null. Next comes the candidate's id, for the spec's
 for the other features that are not `inline`. Otherwise the value is missing, except for the spec's
 `time`, which is the time of the request.
 
+A row's changes count as inline values that the request's own override, and so does a user's profile.
+
 The resolver only picks rows, so its columns can hold parsed values, as in `/score`, or raw ones.
 """
 

@@ -34,9 +34,13 @@ def load_spec(path: Path, overrides: Sequence[str] = ()) -> Spec:
     document.setdefault("name", path.stem)
     spec = validated(document, overrides, str(path), lines)
     folder = Path(glob.escape(str(path.absolute().parent)))
-    anchored = {
+    anchored: dict[str, Any] = {
         key: tuple(str(folder / Path(pattern).expanduser()) for pattern in getattr(spec.data, key))
         for key in ("train", "validation")
+    }
+    tables = {"users": spec.data.users, "items": spec.data.items}
+    anchored |= {
+        key: str(path.absolute().parent / Path(name).expanduser()) for key, name in tables.items() if name
     }
     return spec.model_copy(update={"data": spec.data.model_copy(update=anchored)})
 

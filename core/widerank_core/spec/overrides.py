@@ -21,7 +21,7 @@ def with_reading_overrides(spec: Spec, overrides: Sequence[str]) -> Spec:
     if _trained_parts(changed) != _trained_parts(spec):
         raise WiderankError(
             "--set cannot change a trained model, only how files are read: data, label, group, weight, "
-            "position, and a feature's format or separator"
+            "position, live, and a feature's format or separator"
         )
     return changed
 
@@ -31,6 +31,7 @@ def _trained_parts(spec: Spec) -> object:
     return (
         features,
         spec.item_id,
+        spec.user_id,
         spec.crosses,
         spec.target_statistics,
         spec.model,

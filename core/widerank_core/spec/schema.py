@@ -11,8 +11,10 @@ from widerank_core.errors import shown, suggestion
 from widerank_core.features.feature import Feature
 from widerank_core.features.kinds import AnyFeature, as_feature
 from widerank_core.features.kinds.category import CategoryList
+from widerank_core.features.kinds.counter import Counter
+from widerank_core.features.kinds.history import History
 from widerank_core.features.kinds.time import TimeColumn
-from widerank_core.sections import SIDES, Buckets, Name, Names, Section, Side, SpecProblem
+from widerank_core.sections import SIDES, Buckets, Name, Names, Seconds, Section, Side, SpecProblem
 
 VIEW, CLICK = "view", "click"  # The events that need no declaring.
 _MOST_STATISTICS = 256
@@ -37,6 +39,8 @@ Character = Annotated[str, Field(pattern=r"^[!-~]$")]
 class Data(Section):
     train: Names = ()
     validation: Names = ()
+    users: Name | None = None
+    items: Name | None = None
     format: Format | None = None
     columns: Names = ()
     delimiter: Annotated[str, Field(min_length=1, max_length=1, pattern=r"^[\x01\t -!#-~]$")] | None = None
@@ -122,6 +126,13 @@ class Training(Section):
     checkpoint_seconds: float = Field(60, ge=0)
 
 
+class Live(Section):
+    delay: Seconds = 60
+    window: Seconds = 1800
+    expiry: Annotated[Seconds, Field(gt=0)] = 90 * 86_400
+    max_users: int = Field(5_000_000, ge=1)
+
+
 class Export(Section):
     precision: Literal["float32", "int8"] = "float32"
 
@@ -135,7 +146,9 @@ class Spec(Section):
     weight: Name | None = None
     position: Name | None = None
     item_id: Name | None = None
+    user_id: Name | None = None
     events: Names = ()
+    live: Live = Live()
     context: dict[Name, AnyFeature] = {}
     item: dict[Name, AnyFeature] = {}
     crosses: tuple[Cross, ...] | None = None
@@ -152,6 +165,14 @@ class Spec(Section):
     def clock_feature(self) -> str | None:
         """The `time` column, if it is a feature too. Where a request leaves it out, it is the present."""
         return self.time.feature_among(self.features) if self.time else None
+
+    @cached_property
+    def live_features(self) -> dict[str, History | Counter]:
+        return {name: f for name, f in self.features.items() if isinstance(f, History | Counter)}
+
+    @property
+    def label_event(self) -> str:
+        return self.label.column if self.label.column in self.events else CLICK
 
     def side_of(self, feature: str) -> Side:
         return "context" if feature in self.context else "item"
@@ -198,6 +219,60 @@ class Spec(Section):
             if not self.item[self.item_id].is_id:
                 raise SpecProblem("must name a feature of type category", "item_id")
         return self
+
+    @model_validator(mode="after")
+    def _tables_have_ids(self) -> Self:
+        if self.user_id is not None and not (
+            self.user_id in self.context and self.context[self.user_id].is_id
+        ):
+            hint = suggestion(self.user_id, self.context)
+            raise SpecProblem(f"must name a context feature of type category.{hint}", "user_id")
+        for table, key in (("users", "user_id"), ("items", "item_id")):
+            if getattr(self.data, table) and not getattr(self, key):
+                raise SpecProblem(f"needs `{key}`, by which it is joined to the log", "data", table)
+        return self
+
+    @model_validator(mode="after")
+    def _live_features_are_sound(self) -> Self:
+        for name, feature in self.live_features.items():
+            where = self.side_of(name), name
+            if not self.time:
+                raise SpecProblem(
+                    f"a {feature.type} needs the spec's `time`, by which the log is replayed", *where
+                )
+            if feature.event not in (None, CLICK, *self.events):
+                raise SpecProblem("must be click, or one of the spec's `events`", *where, "event")
+            if isinstance(feature, History):
+                self._check_history(name, feature)
+            else:
+                self._check_counter(name, feature)
+        return self
+
+    def _check_history(self, name: str, history: History) -> None:
+        if name in self.item or not (self.user_id and (history.of or self.item_id)):
+            raise SpecProblem(
+                "a history is a context feature, and needs `user_id` and `item_id`", self.side_of(name), name
+            )
+        if history.of:
+            self._check_source(history.of, self.item, "context", name, "of")
+
+    def _check_counter(self, name: str, counter: Counter) -> None:
+        side = self.side_of(name)
+        for source in counter.by:
+            if side == "context" and source in self.item:
+                raise SpecProblem(
+                    f"counts by the item's {shown(source)}, so it belongs under `item`", side, name
+                )
+            self._check_source(source, self.features, side, name, "by")
+        if len(set(counter.by)) < len(counter.by) or sum(self.features[n].is_list for n in counter.by) > 1:
+            raise SpecProblem("takes different features, of which at most one is a list", side, name, "by")
+
+    def _check_source(self, source: str, among: dict[str, Feature], *keys: str) -> None:
+        usable = [name for name, feature in among.items() if feature.is_categorical and not feature.is_live]
+        if source not in usable:
+            kind = "an item feature" if among is self.item else "a feature"
+            reason = f"{shown(source)} is not {kind} of type category, categories or text."
+            raise SpecProblem(reason + suggestion(source, usable), *keys)
 
     @model_validator(mode="after")
     def _events_are_new(self) -> Self:

@@ -9,8 +9,10 @@ from typing import Any
 
 from widerank_core.errors import WiderankError, shown
 from widerank_core.files import move_into_place, scratch_folder
+from widerank_core.hashing import digest
 from widerank_core.records import Record, read_record, write_record
-from widerank_core.sources.catalog import Catalog
+from widerank_core.sources.catalog import Catalog, TableKind
+from widerank_core.sources.tables import TableFiles
 from widerank_core.spec.schema import Spec
 from widerank_core.store.bundle import Bundle
 
@@ -32,6 +34,8 @@ class StoreState(Record):
     history: tuple[int, ...] = ()
     catalog: str | None = None
     previous_catalog: str | None = None  # Kept, so that a wrong replacement can be undone.
+    users: str | None = None
+    previous_users: str | None = None
     experiment: Experiment | None = None
     last_experiment: int = 0
     # Every feature and event that a version has ever declared; requests may go on sending them.
@@ -49,6 +53,11 @@ class StoreState(Record):
     def serving(self) -> list[int]:
         """The live version, and the one on trial."""
         return [*self.history[-1:], *([self.experiment.version] if self.experiment else [])]
+
+
+def model_folder(log_dir: Path, name: str | None) -> Path:
+    """What the service keeps in a log folder for one model. Models of other names may share the folder."""
+    return log_dir / "state" / digest(str(name).encode())[:16]
 
 
 class Store:
@@ -87,8 +96,15 @@ class Store:
             return Bundle(bundle.folder, bundle.manifest.model_copy(update={"data": data}))
         return bundle
 
-    def catalog(self, state: StoreState) -> Catalog | None:
-        return Catalog(self.catalogs / state.catalog) if state.catalog else None
+    def tables(self, state: StoreState, log_dir: Path | None = None) -> TableFiles:
+        items, users = (
+            Catalog(self.catalogs / name) if name else None for name in (state.catalog, state.users)
+        )
+        return TableFiles(items, users, log_dir and model_folder(log_dir, state.name) / "tables")
+
+    def table(self, kind: TableKind) -> Catalog | None:
+        snapshot: Catalog | None = getattr(self.tables(self.state()), kind)
+        return snapshot
 
     def check_name(self, spec: Spec) -> None:
         owner = self.state().name

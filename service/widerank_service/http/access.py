@@ -1,8 +1,9 @@
 """Who may call the service.
 
-With an API key, only the health checks and the static pages are open. Without one, the danger is a web page
-in a browser that can reach the service: it may post to it, or read from it under a name that it has pointed
-at loopback (DNS rebinding). So the request's Origin and Host are checked.
+With an API key, only the health checks and the static pages are open, and changing the tables takes a key of
+its own: a frontend must not rewrite prices. Without one, the danger is a web page in a browser that can reach
+the service: it may post to it, or read from it under a name that it has pointed at loopback (DNS rebinding).
+So the request's Origin and Host are checked.
 """
 
 import hmac
@@ -16,6 +17,7 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from widerank_core.errors import shown
+from widerank_core.sources.catalog import TABLE_KINDS
 from widerank_service.http.errors import Refusal, error_response
 from widerank_service.runtime.settings import ServerSettings
 from widerank_service.telemetry.metrics import Metrics
@@ -25,6 +27,8 @@ _HEALTH_PATHS = frozenset({"/healthz", "/readyz"})
 _OPEN_PATHS = _HEALTH_PATHS | {"/", "/docs", "/openapi.json"}
 _OPEN_FOLDERS = ("/console/", f"{DOCS_ASSETS}/")
 _UNAUTHORISED = Refusal(401, "unauthorized", "send the API key in the header `Authorization: Bearer KEY`")
+_NOT_ADMIN = Refusal(401, "unauthorized", "send the admin key in the header `Authorization: Bearer KEY`")
+_NO_ADMIN_KEY = Refusal(403, "tables_off", "the tables cannot be changed: start the service with --admin-key")
 
 
 def is_authorised(scope: Scope, key: bytes | None) -> bool:
@@ -44,6 +48,8 @@ class AccessControl:
         }
         self._next = _Cors(self._admit, self._is_allowed) if self._allowed else self._admit
         self._is_on_loopback = _is_loopback(settings.host)
+        self._admin_key = settings.admin_key.get_secret_value().encode() if settings.admin_key else None
+        self._is_guarded = bool(self._key) or not self._is_on_loopback
         self._browser_refusal = lru_cache(256)(self._check_browser)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -54,7 +60,15 @@ class AccessControl:
             return await self._app(scope, receive, send)
         # The router would redirect /score/ to an http:// address, which is wrong behind TLS or a path prefix.
         path = scope["path"] = scope["path"].rstrip("/") or "/"
-        if self._key:
+        if path[1:].partition("/")[0] in TABLE_KINDS and (self._admin_key or self._is_guarded):
+            refusal = (
+                _NO_ADMIN_KEY
+                if not self._admin_key
+                else None
+                if is_authorised(scope, self._admin_key)
+                else _NOT_ADMIN
+            )
+        elif self._key:
             is_open = path in _OPEN_PATHS or path.startswith(_OPEN_FOLDERS) or is_authorised(scope, self._key)
             refusal = None if is_open else _UNAUTHORISED
         else:

@@ -17,6 +17,7 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from widerank_core.sections import SIDES
+from widerank_core.sources.catalog import TABLE_KINDS
 from widerank_core.store.bundle import REPORT
 from widerank_service.http.access import DOCS_ASSETS, AccessControl, is_authorised
 from widerank_service.http.admission import Admission
@@ -25,6 +26,7 @@ from widerank_service.http.errors import HANDLED, error_response, json_response
 from widerank_service.http.feedback import FeedbackRoute
 from widerank_service.http.openapi import Health, ModelInfo, Readiness, document
 from widerank_service.http.score import ScoreRoute, deployed
+from widerank_service.http.tables import TableRoute
 from widerank_service.runtime.deployment import Deployment
 from widerank_service.runtime.settings import ServerSettings
 from widerank_service.runtime.worker import Worker
@@ -66,6 +68,12 @@ def create_app() -> ASGIApp:
         Route("/feedback", FeedbackRoute(worker, bodies).respond, methods=["POST"]),
         Route("/openapi.json", openapi),
     ]
+    for table in TABLE_KINDS:
+        change = TableRoute(worker, bodies, table).respond
+        app.router.routes += [
+            Route(f"/{table}", change, methods=["POST"]),
+            Route(f"/{table}/{{id:path}}", change, methods=["DELETE"]),
+        ]
     _add_pages(app, worker)
     for kind in HANDLED:
         app.add_exception_handler(kind, handle)

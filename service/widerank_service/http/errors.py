@@ -1,5 +1,7 @@
 """Every refusal has one shape: {"error": {"code", "message", "field"}}."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, TypedDict
 
 import msgspec
@@ -53,3 +55,13 @@ def error_response(error: Exception) -> Response:
 
 def overloaded() -> Refusal:
     return Refusal(503, "overloaded", "the service is overloaded; try again shortly")
+
+
+@contextmanager
+def storing(what: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise Refusal(
+            503, "not_stored", f"the {what} was not stored ({error.strerror}); send it again"
+        ) from None

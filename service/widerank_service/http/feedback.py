@@ -19,7 +19,7 @@ from widerank_core.inference.messages import decode
 from widerank_core.limits import MAX_EVENTS
 from widerank_core.spec.schema import CLICK, VIEW
 from widerank_service.http.bodies import Bodies
-from widerank_service.http.errors import HANDLED, Refusal, json_response
+from widerank_service.http.errors import HANDLED, Refusal, json_response, storing
 from widerank_service.http.score import refused
 from widerank_service.runtime.worker import Worker
 from widerank_service.telemetry.event_log import EventLog
@@ -69,16 +69,22 @@ class FeedbackRoute:
             raise Refusal(503, "overloaded", "the log folder's disk is not keeping up; try again shortly")
         self._waiting += 1
         self._bodies.held_bytes += len(body)
-        store = partial(_store, log, body, (VIEW, CLICK, *self._worker.watcher.declared_events))
         try:
-            return await asyncio.to_thread(within_parsing_budget, store)
+            return await asyncio.to_thread(self._keep, log, body)
         finally:
             self._waiting -= 1
             self._bodies.held_bytes -= len(body)
 
+    def _keep(self, log: EventLog, body: bytes) -> list[Event]:
+        known = VIEW, CLICK, *self._worker.watcher.declared_events
+        events = within_parsing_budget(partial(_parsed, body, known))
+        with storing("feedback"):  # The events are on the disk before they are acknowledged.
+            log.feedback.append(msgspec.json.Encoder().encode_lines(events), sync=True)
+            self._worker.make_count()
+        return events
 
-def _store(log: EventLog, body: bytes, known: Sequence[str]) -> list[Event]:
-    """The events are on the disk before they are acknowledged."""
+
+def _parsed(body: bytes, known: Sequence[str]) -> list[Event]:
     sent = decode(body, _DECODER, Feedback.__struct_fields__)
     entries, now = sent if isinstance(sent, list) else [sent], time.time()
     events = []
@@ -95,10 +101,4 @@ def _store(log: EventLog, body: bytes, known: Sequence[str]) -> list[Event]:
         events.append(
             Event(LOG_FORMAT, entry.request_id, now, item, entry.event, entry.position, entry.value)
         )
-    try:
-        log.feedback.append(msgspec.json.Encoder().encode_lines(events), sync=True)
-    except OSError as error:
-        raise Refusal(
-            503, "not_stored", f"the feedback was not stored ({error.strerror}); send it again"
-        ) from None
     return events

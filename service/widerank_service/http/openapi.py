@@ -8,13 +8,15 @@ import msgspec
 from widerank_core.features.feature import Feature
 from widerank_core.inference.messages import ScoreRequest, ScoreResponse
 from widerank_core.inference.scorer import Scorer
+from widerank_core.sources.catalog import TABLE_KINDS
 from widerank_service.http.errors import ErrorResponse
 from widerank_service.http.feedback import FeedbackRequest, FeedbackResponse
+from widerank_service.http.tables import ChangeRequest, ChangeResponse
 
 _REFUSALS = {
-    "400": "The body is not JSON, or feedback is off",
+    "400": "The body is not JSON, or this route is off",
     "401": "The API key is absent or wrong",
-    "403": "There is no API key, and the Host or Origin is foreign",
+    "403": "There is no API key, and the Host or Origin is foreign; or there is no admin key",
     "413": "The body is too large",
     "415": "The body is compressed, but not with gzip",
     "422": "A field is wrong, or past a limit",
@@ -57,6 +59,8 @@ def document(scorer: Scorer | None, has_key: bool) -> dict[str, Any]:
         ScoreResponse,
         FeedbackRequest,
         FeedbackResponse,
+        ChangeRequest,
+        ChangeResponse,
         ErrorResponse,
         Health,
         Readiness,
@@ -92,6 +96,16 @@ def document(scorer: Scorer | None, has_key: bool) -> dict[str, Any]:
             "type": ["object", "null"]
         }
         score["requestBody"]["content"]["application/json"]["example"] = scorer.loaded.manifest.example
+    tables = {}
+    for kind in TABLE_KINDS:
+        admin: dict[str, Any] = {"security": [{"admin key": []}]} if has_key else {}
+        tables[f"/{kind}"] = {
+            "post": operation(f"Add or change {kind}", ChangeResponse, list(_REFUSALS), ChangeRequest) | admin
+        }
+        named = {"parameters": [{"name": "id", "in": "path", "required": True, "schema": {"type": "string"}}]}
+        tables[f"/{kind}/{{id}}"] = {
+            "delete": operation(f"Delete one of the {kind}", ChangeResponse, list(_REFUSALS)) | named | admin
+        }
     return {
         "openapi": "3.1.0",
         "info": {"title": "Widerank", "version": version("widerank")},
@@ -103,6 +117,7 @@ def document(scorer: Scorer | None, has_key: bool) -> dict[str, Any]:
                     "Store clicks, views and other events", FeedbackResponse, list(_REFUSALS), FeedbackRequest
                 )
             },
+            **tables,
             "/model": {"get": operation("Describe the live version", ModelInfo, ["401", "403", "503"])},
             "/report": {"get": operation("The live version's report", "text/html", ["401", "403", "503"])},
             "/metrics": {"get": operation("Prometheus metrics", "text/plain", ["401", "403"])},
@@ -111,7 +126,7 @@ def document(scorer: Scorer | None, has_key: bool) -> dict[str, Any]:
         },
         "components": {
             "schemas": components,
-            "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
+            "securitySchemes": {name: {"type": "http", "scheme": "bearer"} for name in ("key", "admin key")},
         },
     }
 

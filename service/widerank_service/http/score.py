@@ -11,7 +11,15 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from widerank_core.budget import within_parsing_budget
-from widerank_core.events.records import LOG_FORMAT, Assignment, Impression, new_request_id, request_clock
+from widerank_core.events.records import (
+    LOG_FORMAT,
+    Assignment,
+    Candidate,
+    Impression,
+    new_request_id,
+    request_clock,
+)
+from widerank_core.features.kinds.history import written_keys
 from widerank_core.inference.messages import ScoreRequest, decode_request
 from widerank_core.inference.ranking import Ranking, Stopwatch
 from widerank_core.inference.scorer import Scorer
@@ -20,6 +28,7 @@ from widerank_service.http.errors import HANDLED, Refusal, describe, error_respo
 from widerank_service.runtime.deployment import Deployment
 from widerank_service.runtime.worker import Worker
 from widerank_service.telemetry import json_logs
+from widerank_service.telemetry.event_log import EventLog
 
 _encode = msgspec.json.Encoder().encode
 
@@ -38,6 +47,7 @@ class _Answer:
     ranking: Ranking
     shuffled: bool
     scores: msgspec.Raw
+    is_logged: bool = False
 
 
 class ScoreRoute:
@@ -60,7 +70,12 @@ class ScoreRoute:
             "scores": answer.scores,
             "unknown_items": answer.ranking.unknown_items,
         }
-        body = _encode(content | {"shuffled": True} if answer.shuffled else content)
+        if (events := self._worker.events) and self._worker.watcher.has_live_features:
+            answer.is_logged = True
+            line = _impression(events, answer, request_id, now)
+            answer.ranking.is_degraded |= not events.write_impression(line, answer.scorer)
+        marks = {"shuffled": answer.shuffled, "degraded": answer.ranking.is_degraded}
+        body = _encode(content | {name: True for name, is_set in marks.items() if is_set})
         watch.lap("respond")
         headers = {"X-Request-Id": request_id, "Server-Timing": f"total;dur={watch.milliseconds}"}
         afterwards = BackgroundTask(self._record, answer, request_id, now, watch)
@@ -82,31 +97,60 @@ class ScoreRoute:
 
     async def _record(self, answer: _Answer, request_id: str, now: float, watch: Stopwatch) -> None:
         """Runs once the response is sent."""
-        request, scorer, ranking = answer.request, answer.scorer, answer.ranking
+        scorer, ranking = answer.scorer, answer.ranking
+        if ranking.is_degraded:
+            self._worker.metrics.degraded.inc()
         self._worker.metrics.observe(scorer.loaded, ranking, watch.stages)
         details = {"request_id": request_id, "path": "/score", "status": 200, "version": scorer.version}
         json_logs.write(
             "info", "request", details | {"candidates": len(ranking.ids), "ms": watch.milliseconds}
         )
-        if events := self._worker.events:
-            provenance = events.provenance(scorer)
-            impression = Impression(
-                format=LOG_FORMAT,
-                request_id=request_id,
-                time=now,
-                version=scorer.version,
-                model=provenance.model,
-                catalog=provenance.catalog,
-                top_k=request.top_k if request.top_k is None else len(ranking.order),
-                shuffled=answer.shuffled,
-                assignment=answer.assignment,
-                context=request.context,
-                extra=request.extra,
-                candidates=list(map(request.candidates.__getitem__, ranking.order.tolist())),
-                scores=answer.scores,
+        if not answer.is_logged and (events := self._worker.events):
+            events.add_impression(_impression(events, answer, request_id, now), scorer)
+
+
+def _impression(events: EventLog, answer: _Answer, request_id: str, now: float) -> bytes:
+    """With every value that was used, but for those of the catalog's snapshot."""
+    request, spec, ranking, used = answer.request, answer.scorer.spec, answer.ranking, answer.ranking.used
+    assert used
+    order, provenance, context, counters = (
+        ranking.order.tolist(),
+        events.provenance(answer.scorer),
+        dict(used.context),
+        {},
+    )
+    for name, column in used.live.items():
+        if name in spec.item:
+            counters[name] = column.values[ranking.order].tolist()
+        else:
+            context[name] = (
+                column.values[0].tolist() if column.offsets is None else written_keys(column.values)
             )
-            # Inline features are logged as they came, and may have come on several lines.
-            events.add_impression(_encode(impression).replace(b"\n", b" "), scorer)
+    candidates = list(map(request.candidates.__getitem__, order))
+    for place, row in enumerate(order if used.candidates.changed else ()):
+        if row in used.candidates.changed:
+            sent = candidates[place]
+            sent = sent if isinstance(sent, Candidate) else Candidate(sent)
+            candidates[place] = msgspec.structs.replace(sent, features=used.candidates.with_changes(row))
+    impression = Impression(
+        format=LOG_FORMAT,
+        request_id=request_id,
+        time=now,
+        version=answer.scorer.version,
+        model=provenance.model,
+        catalog=provenance.catalog,
+        top_k=request.top_k if request.top_k is None else len(order),
+        shuffled=answer.shuffled,
+        assignment=answer.assignment,
+        context=context,
+        extra=request.extra,
+        candidates=candidates,
+        scores=answer.scores,
+        counters=counters,
+        degraded=ranking.is_degraded,
+    )
+    # Inline features are logged as they came, and may have come on several lines.
+    return _encode(impression).replace(b"\n", b" ")
 
 
 def refused(worker: Worker, path: str, request_id: str, error: Exception) -> Response:

@@ -39,7 +39,7 @@ _KEYS_PER_BUCKET = 16
 _BUCKETS_PER_WRITE = 1_000
 _SYNC_TIMEOUT = 1.0
 _MISSING_KEY = int(MISSING_KEY)
-_FAILURES = (redis.RedisError, OSError)
+FAILURES = (redis.RedisError, OSError)
 
 log = logging.getLogger("widerank")
 
@@ -69,19 +69,41 @@ def _bits(values: int) -> int:
     return (values // _KEYS_PER_BUCKET).bit_length()
 
 
+class Channel:
+    """One connection. A client's pool and pipeline would cost more than the round trip."""
+
+    def __init__(self, url: str, timeout: float) -> None:
+        self._connection: Any = connect(url, timeout).connection_pool.make_connection()
+        self._sending = threading.Lock()
+
+    def send(self, commands: Sequence[tuple[Any, ...]]) -> list[Any]:
+        with self._sending:
+            try:
+                self._connection.send_packed_command(
+                    [b"".join(map(hiredis.pack_command, commands))], check_health=False
+                )
+                return [self._connection.read_response() for _ in commands]
+            except BaseException:
+                self._connection.disconnect()  # Late answers must not reach the next caller.
+                raise
+
+    def disconnect(self) -> None:
+        with self._sending:
+            self._connection.disconnect()
+
+
 class RedisTables:
     """A worker's link to Redis. `sync` loads what Redis lacks, and removes what nobody uses."""
 
     def __init__(self, url: str, timeout: float, lease_seconds: float) -> None:
-        self._lookups: Any = connect(url, timeout).connection_pool.make_connection()
-        self._client, self._sending = connect(url, _SYNC_TIMEOUT), threading.Lock()
+        self.url, self._lookups, self._client = url, Channel(url, timeout), connect(url, _SYNC_TIMEOUT)
         self._lease_seconds = lease_seconds
         self._users: weakref.WeakSet[RedisVocabularies] = weakref.WeakSet()
         self._syncing = threading.Lock()
         self._present: frozenset[str] = frozenset()
         self._healthy_since: float | None = None
         self.problem: str | None = "not reached yet"
-        self.was_usable = False
+        self.was_usable = self.is_unreachable = False
         self.errors = self.round_trips = self.fallbacks = 0
 
     def vocabularies(self, bundle: Bundle) -> "RedisVocabularies":
@@ -91,52 +113,44 @@ class RedisTables:
         self.sync()
         return user
 
-    def fetch(self, wanted: Sequence[tuple[str, list[int]]]) -> list[list[bytes]] | None:
-        """These tables' buckets, in one round trip; None if Redis cannot give them all."""
-        if not all(table in self._present for table, _ in wanted):
+    def ask(self, commands: Sequence[tuple[Any, ...]]) -> list[Any] | None:
+        """A request's one round trip. None if it fails, and at once from then on until Redis is back."""
+        if self.is_unreachable:
             return None
         try:
             self.round_trips += 1
-            answers: list[list[bytes]] = self._send(
-                [("HMGET", PREFIX + table, *buckets) for table, buckets in wanted]
-            )
-        except _FAILURES as error:
-            self._failed(_described(error))
+            return self._lookups.send(commands)
+        except FAILURES as error:
+            self._failed(described(error))
+            self.is_unreachable = True
             return None
-        if not all(map(all, answers)):
+
+    def fetch(self, wanted: Sequence[tuple[str, list[int]]]) -> list[list[bytes]] | None:
+        """These tables' buckets; None if Redis cannot give them all."""
+        if not all(table in self._present for table, _ in wanted):
+            return None
+        answers = self.ask([("HMGET", PREFIX + table, *buckets) for table, buckets in wanted])
+        if answers and not all(map(all, answers)):
             self._failed("a vocabulary table is gone")
             return None
         return answers
-
-    def _send(self, commands: list[tuple[Any, ...]]) -> list[Any]:
-        """On a connection of its own: a client's pool and pipeline would cost more than the round trip."""
-        with self._sending:
-            try:
-                self._lookups.send_packed_command(
-                    [b"".join(map(hiredis.pack_command, commands))], check_health=False
-                )
-                return [self._lookups.read_response() for _ in commands]
-            except BaseException:
-                self._lookups.disconnect()  # Answers that are still to come must not reach the next request.
-                raise
 
     def sync(self) -> None:
         with self._syncing:
             try:
                 self._restore_tables()
-            except _FAILURES as error:
-                self._failed(_described(error))
+            except FAILURES as error:
+                self._failed(described(error))
                 if isinstance(error, redis.OutOfMemoryError):  # That passes, and is no wrong setting.
                     self.was_usable = True
                 else:
-                    self._healthy_since = None
+                    self._healthy_since, self.is_unreachable = None, True
                     self._disconnect()
 
     def _disconnect(self) -> None:
         """After a failover, the same address leads to the new primary only on a new connection."""
         self._client.connection_pool.disconnect()
-        with self._sending:
-            self._lookups.disconnect()
+        self._lookups.disconnect()
 
     def _try_every_command(self) -> None:
         """A replica, or a user who lacks a right, must fail now and not at the next promotion."""
@@ -163,7 +177,8 @@ class RedisTables:
         for (table, owner), length in zip(owners.items(), pipeline.execute(), strict=True):
             if length != 2 ** _bits(owner.sizes[table]):
                 self._load(table, owner.bundle.vocabulary(table))
-        self._send([("PING",)])  # Keeps the connection open, so that no request has to wait for a new one.
+        self._lookups.send([("PING",)])  # Keeps it open, so that no request has to wait for a new connection.
+        self.is_unreachable = False
         if self.problem:
             log.info("redis holds the vocabularies")
         self._present, self.problem, self.was_usable = frozenset(owners), None, True
@@ -212,7 +227,7 @@ class RedisTables:
         self.errors += 1
 
 
-def _described(error: Exception) -> str:
+def described(error: Exception) -> str:
     """In our own words: an error's text can quote a command, and with it a password or a value's hash."""
     kinds = {
         redis.AuthenticationError: "the password or user name is wrong",

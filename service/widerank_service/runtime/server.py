@@ -4,7 +4,6 @@ import ipaddress
 import logging
 import os
 import resource
-import secrets
 import signal
 import socket
 import tempfile
@@ -16,9 +15,10 @@ from pydantic import SecretStr
 from uvicorn.supervisors import Multiprocess
 
 from widerank_core.errors import WiderankError
-from widerank_core.files import scratch_folder
+from widerank_core.files import scratch_folder, shared_token
+from widerank_core.store.store import Store
 from widerank_service.redis.tables import connect
-from widerank_service.runtime.settings import ServerSettings
+from widerank_service.runtime.settings import NEEDS_LOG_DIR, STATE_FOLDER, ServerSettings
 from widerank_service.telemetry import json_logs
 
 # A worker that loads a large model can be slow to answer the supervisor, and must not be killed for it.
@@ -37,19 +37,25 @@ _WORKER_ENVIRONMENT = {
 def serve(settings: ServerSettings) -> None:
     if settings.api_key_file and not settings.api_key:
         settings = settings.model_copy(update={"api_key": _key_from(settings.api_key_file)})
+    if settings.admin_key and settings.admin_key == settings.api_key:
+        raise WiderankError("--admin-key must differ from the API key, which frontends hold")
     if settings.redis_url:
         connect(settings.redis_url.get_secret_value(), 1)
+    if not settings.any_log_dir:
+        _check_needs_no_log(Store(settings.store))
     if settings.log_dir:
         settings.log_dir.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=settings.log_dir).close()
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError):  # The usual soft limit, 1,024, is too few connections.
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _MOST_OPEN_FILES)), hard))
-    with _listening(settings) as listener, scratch_folder() as metrics:
+    with _listening(settings) as listener, scratch_folder() as metrics, scratch_folder() as state:
         host, port = listener.getsockname()[:2]
         settings = settings.model_copy(update={"host": host})
         os.environ |= (
-            _WORKER_ENVIRONMENT | settings.for_workers() | {"PROMETHEUS_MULTIPROC_DIR": str(metrics)}
+            _WORKER_ENVIRONMENT
+            | settings.for_workers()
+            | {"PROMETHEUS_MULTIPROC_DIR": str(metrics), STATE_FOLDER: str(state)}
         )
         json_logs.configure(direct=True)
         url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
@@ -72,6 +78,16 @@ def serve(settings: ServerSettings) -> None:
         )
         # Also for one worker, so that it is replaced if it dies.
         _Supervisor(config, sockets=[listener]).run()
+
+
+def _check_needs_no_log(store: Store) -> None:
+    """A worker would refuse such a version too, but only in its log."""
+    try:
+        specs = [store.bundle(version).manifest.spec for version in store.state().serving]
+    except WiderankError:
+        return
+    if any(spec.live_features for spec in specs):
+        raise WiderankError(NEEDS_LOG_DIR)
 
 
 class _Supervisor(Multiprocess):
@@ -113,11 +129,7 @@ def _listening(settings: ServerSettings) -> socket.socket:
 
 
 def _key_from(path: Path) -> SecretStr:
-    """Generated on the first start. A link appears whole or not at all, so racing replicas agree."""
-    if not path.exists():
-        with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft, suppress(FileExistsError):
-            print(secrets.token_hex(24), file=draft, flush=True)
-            os.link(draft.name, path)
-    if not (key := path.read_text().strip()):
+    """Generated on the first start."""
+    if not (key := shared_token(path)):
         raise WiderankError(f"{path} holds no key; remove it to have one generated")
     return SecretStr(key)

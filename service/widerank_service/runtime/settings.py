@@ -12,6 +12,10 @@ from widerank_core.resources import DEFAULT_ITEM_CACHE_MB, usable_cpus
 
 _MOST_THREADS = 4
 _WORKER_VARIABLE = "WIDERANK_WORKER_SETTINGS"
+STATE_FOLDER = "WIDERANK_WORKER_STATE"  # The variable that names the folder of the embedded store.
+NEEDS_LOG_DIR = (
+    "the model has live features, which are kept by the log: give every replica the same --log-dir"
+)
 
 
 class ServerSettings(BaseModel):
@@ -27,18 +31,20 @@ class ServerSettings(BaseModel):
     redis_lease_seconds: float = Field(15, ge=2, description="Until unused tables go.")
     api_key: SecretStr | None = Field(None, description="Demand this bearer key.")
     api_key_file: Path | None = Field(None, description="Read the key here, or generate it.")
+    admin_key: SecretStr | None = Field(None, description="The bearer key for changing the tables.")
     no_auth: bool = Field(False, description="Allow any address without a key.")
     allowed_host: tuple[str, ...] = Field(
         (), description="Without a key, admit this Host or Origin. Repeat it, or use commas."
     )
     keep_alive_seconds: int = Field(75, ge=1, description="Until an idle connection is closed.")
     log_dir: Path | None = Field(None, description="Log impressions and feedback here.")
+    live_log_dir: Path | None = Field(None, description="The --log-dir for a model with live features.")
     shuffle_share: float = Field(0, ge=0, le=1, description="The share of rankings to shuffle.")
     item_cache_mb: float = Field(DEFAULT_ITEM_CACHE_MB, ge=0, description="Per worker and version.")
     vocabulary_cache_entries: int = Field(2**20, ge=1, description="Per worker.")
     max_queue_ms: float = Field(200, gt=0, description="Shed load past this wait.")
 
-    @field_validator("api_key")
+    @field_validator("api_key", "admin_key")
     @classmethod
     def _trimmed(cls, key: SecretStr | None) -> SecretStr | None:
         if key is not None and not key.get_secret_value().strip():
@@ -55,6 +61,10 @@ class ServerSettings(BaseModel):
     @property
     def key(self) -> bytes | None:
         return self.api_key.get_secret_value().encode() if self.api_key else None
+
+    @property
+    def any_log_dir(self) -> Path | None:
+        return self.log_dir or self.live_log_dir
 
     @property
     def worker_count(self) -> int:

@@ -1,22 +1,31 @@
 """The model watcher: it loads what the store names, replays the probes, warms it up, and only then swaps."""
 
 import logging
+import math
+import os
 import threading
 import time
+from functools import partial
+from pathlib import Path
 
 from widerank_core.errors import WiderankError
 from widerank_core.features.vocabulary import Vocabularies
 from widerank_core.inference.loaded_version import LoadedVersion, from_folder
 from widerank_core.inference.parallel import ParallelRunner
 from widerank_core.inference.scorer import Scorer, declared_in
+from widerank_core.sources.tables import TableFiles
 from widerank_core.store.bundle import Bundle
 from widerank_core.store.store import Store, StoreState
+from widerank_service.live.embedded import EmbeddedStore
+from widerank_service.live.served import ServedState
+from widerank_service.redis.state_store import RedisStateStore
 from widerank_service.redis.tables import RedisTables
 from widerank_service.redis.vocabulary_cache import CachedVocabularies, IndexCache
 from widerank_service.runtime.deployment import Deployment
-from widerank_service.runtime.settings import ServerSettings
+from widerank_service.runtime.settings import NEEDS_LOG_DIR, STATE_FOLDER, ServerSettings
 
 _RETRY_SECONDS = 2.0
+_KEEPING_SECONDS, _FIRST_BUILD_SECONDS = 0.5, 10
 _WARM_SECONDS = 0.2  # Of filling the item cache before a swap. The rest is filled while it serves.
 
 log = logging.getLogger("widerank")
@@ -34,6 +43,9 @@ class ModelWatcher:
         self._deployment: Deployment | None = None
         self._state: StoreState | None = None
         self._retry_at = 0.0
+        self.has_live_features = (
+            False  # Of any version so far. Rankings are then logged before their response.
+        )
         self.problem: str | None = None  # Why what the store names is not what serves.
 
     @property
@@ -53,6 +65,23 @@ class ModelWatcher:
         return (
             "the live version was refused; see the service's log" if self.problem else "no model is live yet"
         )
+
+    @property
+    def live_states(self) -> list[ServedState]:
+        scorers = self._deployment.scorers if self._deployment else ()
+        return list({scorer.state for scorer in scorers if isinstance(scorer.state, ServedState)})
+
+    def table_files(self) -> TableFiles:
+        """As the store names them now, which this worker may not have loaded yet."""
+        return self._store.tables(self._store.state(), self._settings.any_log_dir)
+
+    def refresh_tables(self) -> None:
+        for scorer in self._deployment.scorers if self._deployment else ():
+            scorer.tables.refresh()
+
+    def keep_states(self) -> None:
+        for state in self.live_states:
+            state.catch_up(_KEEPING_SECONDS, sums_shared=True)
 
     def poll(self) -> None:
         """Load the store's state if it changed, or if the last try failed a while ago."""
@@ -100,21 +129,51 @@ class ModelWatcher:
 
     def _load_scorer(self, version: int, state: StoreState) -> Scorer:
         """Reuses what is loaded already."""
-        bundle, catalog, loaded = self._store.bundle(version), self._store.catalog(state), None
+        bundle, files = self._store.bundle(version), self._store.tables(state, self._settings.any_log_dir)
+        loaded, live = None, None
         for scorer in self._deployment.scorers if self._deployment else ():
             if scorer.loaded.bundle == bundle:
-                if scorer.catalog == catalog:
+                if scorer.tables.files == files:
                     return scorer
-                loaded = scorer.loaded
+                loaded, live = scorer.loaded, scorer.state
         loaded = loaded or LoadedVersion(bundle, version, self._vocabularies)
-        scorer = Scorer(loaded, catalog, declared_in(state), self._runner, self._settings.item_cache_mb)
+        live = live or self._open_state(loaded)
+        scorer = Scorer(loaded, files, declared_in(state), self._runner, self._settings.item_cache_mb, live)
         scorer.replay_probes()
+        if isinstance(live, ServedState):
+            live.catalog = scorer.tables.items
+            self._build(live)
         filled, deadline = scorer.fill_cache(0), time.monotonic() + _WARM_SECONDS
         while filled is not None and time.monotonic() < deadline:
             filled = scorer.fill_cache(filled)
         if filled is not None:
             threading.Thread(target=self._keep_filling, args=(scorer, filled), daemon=True).start()
         return scorer
+
+    def _open_state(self, loaded: LoadedVersion) -> ServedState | None:
+        if not loaded.live_features:
+            return None
+        if not (log_dir := self._settings.any_log_dir):
+            raise WiderankError(NEEDS_LOG_DIR)
+        self.has_live_features = True
+        if self.redis:
+            self.redis.sync()
+            return ServedState(loaded, log_dir, "redis", partial(RedisStateStore, self.redis))
+        folder = Path(os.environ[STATE_FOLDER])
+        return ServedState(loaded, log_dir, str(folder), lambda name: EmbeddedStore(folder / name))
+
+    def _build(self, live: ServedState) -> None:
+        """The old version serves on until the new one's state is whole.
+
+        A first one starts degraded if need be.
+        """
+        deadline = math.inf if self._deployment else time.monotonic() + _FIRST_BUILD_SECONDS
+        while (
+            not live.catch_up(_KEEPING_SECONDS, sums_shared=True)
+            and not live.problem
+            and time.monotonic() < deadline
+        ):
+            pass
 
     def _keep_filling(self, scorer: Scorer, filled: int | None) -> None:
         """At half speed, to leave room for requests; and no longer than the scorer serves."""
@@ -126,7 +185,9 @@ class ModelWatcher:
                 return
 
     def _vocabularies(self, bundle: Bundle) -> Vocabularies:
-        source = self.redis.vocabularies(bundle) if self.redis else from_folder(bundle)
+        """With live features, a request's one round trip is for the state, on which its look-ups depend."""
+        uses_redis = not bundle.manifest.spec.live_features
+        source = self.redis.vocabularies(bundle) if self.redis and uses_redis else from_folder(bundle)
         return CachedVocabularies(
             self.index_cache, source, [field.table for field in bundle.manifest.layout.vocabularies]
         )

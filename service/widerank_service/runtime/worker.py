@@ -10,6 +10,8 @@ from collections.abc import Callable
 from functools import partial
 
 from widerank_core.limits import MAX_INTEGER_DIGITS
+from widerank_core.store.store import model_folder
+from widerank_service.live.served import after_logging
 from widerank_service.runtime.settings import ServerSettings
 from widerank_service.runtime.watcher import ModelWatcher
 from widerank_service.telemetry import json_logs
@@ -17,6 +19,7 @@ from widerank_service.telemetry.event_log import EventLog
 from widerank_service.telemetry.metrics import Metrics
 
 _ALLOCATIONS_PER_COLLECTION = 100_000  # At the default of 700, they would triple the time of a large body.
+_FOLD_SECONDS = 1
 
 log = logging.getLogger("widerank")
 
@@ -25,10 +28,21 @@ class Worker:
     def __init__(self, settings: ServerSettings) -> None:
         self.settings = settings
         self.watcher = ModelWatcher(settings)
-        self.events = EventLog(settings.log_dir) if settings.log_dir else None
-        self.metrics = Metrics(self.watcher.index_cache, self.watcher.redis, self.events)
+        self._events = EventLog(folder) if (folder := settings.any_log_dir) else None
+        self.metrics = Metrics(self.watcher.index_cache, self.watcher.redis, self._events)
         self._supervisor = os.getppid()
         self._stopping = threading.Event()
+
+    @property
+    def events(self) -> EventLog | None:
+        return self._events if self.settings.log_dir or self.watcher.has_live_features else None
+
+    def make_count(self) -> None:
+        """Called once an event or a deletion is logged, and before it is acknowledged."""
+        if (folder := self.settings.any_log_dir) and (deployment := self.watcher.deployment):
+            after_logging(
+                model_folder(folder, deployment.live.spec.name), self.watcher.live_states, _FOLD_SECONDS
+            )
 
     def start(self) -> None:
         """The first load comes before any request, so that a replaced worker refuses none."""
@@ -43,8 +57,10 @@ class Worker:
         self._every(1, self._end_if_orphaned)
         if self.watcher.redis:
             self._every(1, self.watcher.redis.sync)
-        if self.events:
-            self._every(0.25, self.events.flush)
+        self._every(0.5, self.watcher.refresh_tables)
+        if self._events:
+            self._every(0.25, self._events.flush)
+            self._every(0.25, self.watcher.keep_states)
 
     def stop(self) -> None:
         self._stopping.set()

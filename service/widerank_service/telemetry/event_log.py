@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from widerank_core.events.records import CATALOGS, FEEDBACK, IMPRESSIONS, MODELS, ServedModel
+from widerank_core.events.records import CATALOGS, FEEDBACK, IMPRESSIONS, MODELS, ServedModel, file_stamp
 from widerank_core.files import replacing
 from widerank_core.hashing import digest
 from widerank_core.inference.scorer import Scorer
@@ -41,11 +41,11 @@ class RotatingFile:
                 or time.time() > self._started + _ROTATE_SECONDS
             ):
                 self._started, self._size = time.time(), 0
-                stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(self._started))
-                self._path = self._folder / f"{stamp}-{uuid.uuid4().hex[:12]}.jsonl"
+                self._path = self._folder / f"{file_stamp(self._started)}-{uuid.uuid4().hex[:12]}.jsonl"
             path = self._path
             try:
-                self._folder.mkdir(parents=True, exist_ok=True)
+                if not self._size:
+                    self._folder.mkdir(parents=True, exist_ok=True)
                 with path.open("ab") as file:
                     file.write(lines)
                     file.flush()
@@ -75,13 +75,16 @@ class EventLog:
         self._queue: deque[tuple[bytes, Scorer]] = deque()
         self._queued_bytes = self._taken_bytes = 0  # Each has one writer, so neither needs a lock.
         self._provenances: weakref.WeakKeyDictionary[Scorer, Provenance] = weakref.WeakKeyDictionary()
+        self._uncopied: set[Scorer] = set()
         self._flushing = threading.Lock()
         self._is_failing = False
         self.written = self.overflowed = self.unwritten = 0
 
     def provenance(self, scorer: Scorer) -> Provenance:
         if scorer not in self._provenances:
-            catalog = scorer.catalog.folder.name if scorer.catalog and scorer.spec.item_id else None
+            catalog = (
+                items.folder.name if (items := scorer.tables.files.items) and scorer.spec.item_id else None
+            )
             self._provenances[scorer] = Provenance(
                 digest(_served(scorer).model_dump_json().encode()), catalog
             )
@@ -95,9 +98,29 @@ class EventLog:
             self._queued_bytes += len(line)
             self._queue.append((line, scorer))
 
+    def write_impression(self, line: bytes, scorer: Scorer) -> bool:
+        """At once, so that any worker can join feedback to it. Returns whether it could."""
+        try:
+            self._impressions.append(line + b"\n")
+        except OSError as error:
+            self._failed(error, 1)
+            return False
+        self.written, self._is_failing = self.written + 1, False
+        self._uncopied.add(scorer)
+        return True
+
+    def _failed(self, error: OSError, lines: int) -> None:
+        if not self._is_failing:
+            log.error("impressions are being lost", extra={"details": {"reason": error.strerror}})
+        self.unwritten, self._is_failing = self.unwritten + lines, True
+
     def flush(self) -> None:
         with self._flushing:
             taken = [self._queue.popleft() for _ in range(len(self._queue))]
+            for scorer in list(self._uncopied):
+                with suppress(OSError):
+                    self._copy_sources(scorer)
+                    self._uncopied.discard(scorer)
             if not taken:
                 return
             try:
@@ -106,9 +129,7 @@ class EventLog:
                 self._impressions.append(b"\n".join([*(line for line, _ in taken), b""]))
                 self.written, self._is_failing = self.written + len(taken), False
             except OSError as error:
-                if not self._is_failing:
-                    log.error("impressions are being lost", extra={"details": {"reason": error.strerror}})
-                self.unwritten, self._is_failing = self.unwritten + len(taken), True
+                self._failed(error, len(taken))
             self._taken_bytes += sum(len(line) for line, _ in taken)
 
     def _copy_sources(self, scorer: Scorer) -> None:
@@ -118,10 +139,10 @@ class EventLog:
             model.parent.mkdir(parents=True, exist_ok=True)
             write_record(model, _served(scorer))
         catalog = self._folder / CATALOGS / f"{provenance.catalog}.parquet"
-        if scorer.catalog and provenance.catalog and not catalog.exists():
+        if (items := scorer.tables.files.items) and provenance.catalog and not catalog.exists():
             catalog.parent.mkdir(exist_ok=True)
             with replacing(catalog) as draft:
-                shutil.copyfile(scorer.catalog.items_file, draft)
+                shutil.copyfile(items.items_file, draft)
 
 
 def _served(scorer: Scorer) -> ServedModel:

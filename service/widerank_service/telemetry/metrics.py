@@ -54,6 +54,7 @@ class Metrics:
         )
         self._impressions = Counter("widerank_impressions_written", "Rankings written to the log folder")
         self._lost = Counter("widerank_impressions_lost", "Rankings that were not written", ["reason"])
+        self.degraded = Counter("widerank_degraded_responses", "Rankings made without a current live state")
         self.feedback = Counter("widerank_feedback_events", "Feedback events stored", ["event"])
         self._version = Gauge(
             "widerank_model_version", "The live version", multiprocess_mode="livemostrecent"

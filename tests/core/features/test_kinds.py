@@ -1,4 +1,7 @@
-"""What every feature kind must do. A new one is tested here once it is in KINDS."""
+"""What every feature kind must do. A new one is tested here once it is in KINDS.
+
+The live kinds need a log in the order of time, and have tests of their own.
+"""
 
 import json
 
@@ -12,7 +15,7 @@ from widerank_core.features.kinds import KINDS, as_feature
 from widerank_core.io.cells import ArrowCells
 from widerank_training.feedback.columns import arrow_type, stored
 
-FEATURES = {name: {"type": name} for name in KINDS}
+FEATURES = {name: {"type": name} for name, kind in KINDS.items() if not kind.is_live}
 FEATURES["vector"]["length"] = 3
 FEATURES["weighted"] = {"type": "categories", "weight_separator": ":"}
 

@@ -40,7 +40,7 @@ def test_a_score_depends_on_nothing_but_its_own_candidate(scorer, shared_store, 
         candidate = whole["candidates"][item]
         features = {name: candidate["features"][name] for name in sent}
         candidates.append({"id": candidate["id"], "features": features} if sent else candidate["id"])
-    small_cache = Scorer(scorer.loaded, scorer.catalog, item_cache_mb=0.002)
+    small_cache = Scorer(scorer.loaded, scorer.tables.files, item_cache_mb=0.002)
     for one in (scorer, small_cache, small_cache):
         entries = one.score(whole["context"], candidates)["scores"]
         assert len(entries) == len(picks)
@@ -122,4 +122,4 @@ def test_a_feature_of_another_version_is_ignored(store):
 def test_long_lists_score_the_same_in_small_parts(scorer):
     candidates = [{"id": n, "features": {"tags": ["eco", "sale", "new"][n % 3 :] * 3000}} for n in range(40)]
     alone = {n: by_id(scorer.score({}, [candidates[n]]))[n] for n in range(40)}
-    assert by_id(Scorer(scorer.loaded, scorer.catalog).score({}, candidates)) == same_scores(alone)
+    assert by_id(Scorer(scorer.loaded, scorer.tables.files).score({}, candidates)) == same_scores(alone)

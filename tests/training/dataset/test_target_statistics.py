@@ -43,7 +43,7 @@ def test_the_inputs_by_hand():
 
 def test_a_row_sees_a_random_part_of_the_other_rows():
     others = np.tile(np.float32([[1, 1], [400, 100]]), (20_000, 1, 1))
-    inputs = ordered_inputs(others, 0.25, np.random.default_rng(0))
+    inputs = ordered_inputs(others, 2, 0.25, np.random.default_rng(0))
     assert (inputs[:, 0] > 1e-3).mean() == pytest.approx(0.75, abs=0.01)
     assert inputs[:, 4].mean() == pytest.approx(0, abs=1e-3)
     assert 4 * inputs[:, 4].std() > 4 * (1 / 100 + 1 / 300)  # Far more than one label moves the log odds.

@@ -9,6 +9,7 @@ from tests.support import SHOP, cli
 from widerank.shop import save_csv
 from widerank_core.logits import sigmoid
 from widerank_core.spec.loading import load_spec
+from widerank_core.store.store import Store
 
 
 def drafted(tmp_path, columns, label="y", *flags, status=0):
@@ -207,3 +208,32 @@ def test_rolled_up_rows_are_told_from_their_counts(tmp_path):
     }
     spec, _ = drafted(tmp_path, columns, "y", "--force")
     assert (spec.weight, list(spec.features)) == ("weight", ["site"])
+
+
+def test_live_features_are_drafted_for_a_thin_log_and_its_tables(tmp_path):
+    save_csv(tmp_path / "people.csv", SHOP.profiles())
+    save_csv(tmp_path / "things.csv", SHOP.catalog())
+    tables = ["--set", f"data.users={tmp_path}/people.csv", "--set", f"data.items={tmp_path}/things.csv"]
+    spec, _ = drafted(
+        tmp_path,
+        SHOP.log(3000).select(["timestamp", "user_id", "item_id", "clicked"]),
+        "clicked",
+        "--live",
+        *tables,
+    )
+    assert set(spec.live_features) == {"recent", "activity", "popularity", "taste_brand", "taste_category"}
+    assert {"age", "country"} < spec.context.keys()
+    cli(
+        "train",
+        tmp_path / "spec.yaml",
+        "--store",
+        tmp_path / "m",
+        "--set",
+        "model.kind=wide",
+        "--set",
+        "training.epochs=2",
+    )
+    assert Store(tmp_path / "m").state().users
+    assert (
+        "--live" in cli("init", tmp_path / "log.csv", "--label", "clicked", "-o", tmp_path / "plain.yaml").out
+    )

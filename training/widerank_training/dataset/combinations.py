@@ -32,7 +32,9 @@ def choose_statistics(run: Run, fields: list[Field], rows: int) -> list[Members]
     if spec.target_statistics is not None:
         return list(spec.target_statistics)
     if previous:
-        return [s.features for s in previous.layout.statistics if set(s.features) <= set(spec.features)]
+        return [
+            s.features for s in previous.layout.target_statistics if set(s.features) <= set(spec.features)
+        ]
     return [] if spec.training.recipe == "paper" else find_statistics(spec, rows, *_evidence(run, fields))
 
 

@@ -44,7 +44,9 @@ class TrainingCounts:
 
     def with_other_counts(self, table: Table) -> Table:
         layout = self.layout
-        keys = statistic_keys(layout.statistics, keys_for_crosses(layout.joined_by(layout.statistics), table))
+        keys = statistic_keys(
+            layout.target_statistics, keys_for_crosses(layout.joined_by(layout.target_statistics), table)
+        )
         counts, is_repeated = self.served.lookup(keys), self.is_repeated(table)
         counts[is_repeated] = self.today.lookup(keys[is_repeated])
         own = np.maximum(self.copies.lookup(table[IDENTITY].values), own_counts(table))
@@ -68,11 +70,11 @@ def count_rows(
     )
     copies, fields, has_repeats = (
         Tally(folder / "copies", rows, 64),
-        layout.joined_by(layout.statistics),
+        layout.joined_by(layout.target_statistics),
         False,
     )
     # A tally has two columns for the served table and, in a warm start, two for today's.
-    tallies = {s: Tally(folder / str(s.number), rows, int(NUMBER_SHIFT)) for s in layout.statistics}
+    tallies = {s: Tally(folder / str(s.number), rows, int(NUMBER_SHIFT)) for s in layout.target_statistics}
     for table in tables:
         own, keys, is_repeated = own_counts(table), keys_for_crosses(fields, table), recognise(table)
         copies.add(table[IDENTITY].values, own)
@@ -99,7 +101,7 @@ def _earlier_counts(previous: PreviousVersion) -> dict[frozenset[str], tuple[Arr
     """Each statistic's keys, without its number, and their counts."""
     table, parts = CountTable.load(previous.bundle.folder), {}
     numbers = table.keys >> NUMBER_SHIFT
-    for statistic in previous.layout.statistics:
+    for statistic in previous.layout.target_statistics:
         rows = slice(*numbers.searchsorted(np.array([statistic.number, statistic.number + 1], np.uint64)))
         parts[frozenset(statistic.features)] = (
             table.keys[rows] ^ numbers[rows] << NUMBER_SHIFT,

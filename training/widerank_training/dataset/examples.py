@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from widerank_core.column import Array, Column, Table
+from widerank_core.column import Array, Column, Table, row_count
 from widerank_core.features.crosses import split_by_cross_terms
-from widerank_core.features.encoder import Encoded, Encoder
+from widerank_core.features.encoder import Encoded, Encoder, counter_counts
 from widerank_core.features.layout import Layout
 from widerank_core.features.target_statistics import CountTable
 from widerank_core.features.vocabulary import ArrayVocabularies
@@ -27,7 +27,8 @@ class Examples:
     weights: Array
     positions: Array  # As slots. Where the rows have none, the first.
     fingerprints: Array
-    # In shards: [n, 2 * statistics], the other rows and their clicks, from which each epoch draws its inputs.
+    # In shards: [n, 2 * statistics]. For a target statistic they are the other rows and their clicks, from
+    # which each epoch draws its inputs.
     other_counts: Array
 
     def to_table(self) -> Table:
@@ -71,6 +72,14 @@ def encode_examples(
 
 def shard_examples(layout: Layout, tables: Mapping[str, Array], rows: Table) -> Iterator[Examples]:
     """Of training rows, with their `OTHER_COUNTS`."""
+    counters = counter_counts(layout, rows, row_count(rows)).reshape(
+        row_count(rows), 2 * len(layout.counters)
+    )
+    rows = rows | {
+        OTHER_COUNTS: Column(
+            np.hstack([rows[OTHER_COUNTS].values, counters]) if OTHER_COUNTS in rows else counters
+        )
+    }
     return _in_pieces(Encoder(Layout(fields=layout.fields, crosses=layout.crosses)), tables, rows)
 
 

@@ -15,6 +15,9 @@ from widerank_core.io.labelled import labelled_sources, read_labelled
 from widerank_core.io.paths import find_files
 from widerank_core.io.rows import Source, open_logs, read_batches
 from widerank_core.io.table_files import read_tables
+from widerank_core.live.definitions import definitions
+from widerank_core.live.replay import Replay
+from widerank_core.live.state import LiveState
 from widerank_core.progress import progress_bar, say
 from widerank_core.sections import SIDES
 from widerank_core.spec.schema import Spec
@@ -44,9 +47,19 @@ def spill_files(
     paths: Sequence[Path],
     spec: Spec,
     sources: dict[str, Source],
+    start: LiveState,
     spellings: SpellingsByFeature | None = None,
-) -> Spill:
-    files = open_logs(paths, spec, sources)
+) -> tuple[Spill, LiveState]:
+    """Also returns the live state at the files' end, from that at their `start`."""
+    files, periods = open_logs(paths, spec, sources), list(filter(None, map(logged_period, paths)))
+    replay = Replay(
+        spec,
+        paths,
+        start,
+        folder.with_name(f"{folder.name}-replay"),
+        max((until for _, until in periods), default=None),
+    )
+    sources = sources | replay.sources()
 
     def tables() -> Iterator[Table]:
         rows = 0
@@ -61,7 +74,7 @@ def spill_files(
     spill = Spill.write(folder, tables(), spec.features)
     if not spill.rows:
         raise WiderankError(f"{', '.join(map(str, paths[:3]))} has no rows")
-    return spill
+    return spill, replay.end
 
 
 @dataclass(frozen=True)
@@ -71,9 +84,12 @@ class Log:
     split: Split  # Of `rows`.
     spellings: SpellingsByFeature
     carried: Path  # For a warm start: the rows that the previous run held out.
+    live_state: LiveState  # At the end of `rows`.
 
     @classmethod
-    def read(cls, spec: Spec, folder: Path, is_stale: Callable[[Spill, Spill], bool] | None) -> "Log":
+    def read(
+        cls, spec: Spec, folder: Path, start: LiveState, is_stale: Callable[[Spill, Spill], bool] | None
+    ) -> "Log":
         """`is_stale(training rows, validation rows)` says whether to set the validation files aside.
 
         Without it, they are not read.
@@ -83,17 +99,25 @@ class Log:
         if not spec.time and all(map(logged_period, training)):
             sources[SERVED_AT] = Source("served_at", Time().parse_cells, required=False)
         spellings: SpellingsByFeature = {}
-        apart = (
-            spill_files(folder / "validation", validation, spec, sources) if validation and is_stale else None
-        )
-        rows = spill_files(folder / "training", training, spec, sources, spellings)
+        if is_stale:  # A column that they lack then stops the run at its start.
+            open_logs(validation, spec, sources)
+        rows, state = spill_files(folder / "training", training, spec, sources, start, spellings)
+        for definition in definitions(spec):
+            spellings[definition.name] = (
+                spellings[definition.sources[-1]] if definition.feature.is_list else {}
+            )
+        apart = None
+        if validation and is_stale:
+            apart = spill_files(folder / "validation", validation, spec, sources, state)[0]
         if apart and is_stale and is_stale(rows, apart):
             say("data.validation is older than these rows, so some of them are held out in its place")
             apart = None
         if apart:  # What is frequent in training is no duplicate among the validation rows either.
             apart = replace(apart, frequent=np.union1d(apart.frequent, rows.frequent))
         (folder / "carried").touch()
-        return cls(rows, apart, Split() if apart else Split.of_log(rows), spellings, folder / "carried")
+        return cls(
+            rows, apart, Split() if apart else Split.of_log(rows), spellings, folder / "carried", state
+        )
 
     def training(self) -> Iterator[Table]:
         for table in self.rows.tables():

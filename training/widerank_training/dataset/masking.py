@@ -38,7 +38,8 @@ def mask_rates(
 ) -> dict[str, MaskRates]:
     """From each feature's coverage, in a sample of the training rows and in validation rows."""
     share, rates = float(np.clip(200 / rows, 0.001, 0.02)), {}
-    for name, feature in spec.features.items():
+    for name in training:
+        feature = spec.features[name]
         is_missing, is_unknown = training[name] == MISSING_INDEX, training[name] == OOV_INDEX
         unknown = share * (feature.is_categorical and is_unknown.sum() < _ENOUGH_REAL_ROWS)
         # Where later rows bring many new values, such as new users, training meets more unknown ones too.
@@ -81,7 +82,8 @@ class Masker:
         self._to_new = np.array([rates[field.feature].unknown for field in singles], np.float32)
         # [single-valued fields, statistics]: which are members of which.
         self._members = np.array(
-            [[f.feature in s.features for s in layout.statistics] for f in singles], np.float32
+            [[f.feature in s.features and not s.counter for s in layout.statistics] for f in singles],
+            np.float32,
         )
 
     def __call__(self, encoded: Encoded, random: np.random.Generator) -> Encoded:

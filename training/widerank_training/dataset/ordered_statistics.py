@@ -16,10 +16,17 @@ from widerank_core.features.target_statistics import statistic_inputs
 _EARLIEST = 0.5
 
 
-def ordered_inputs(others: Array, click_rate: float, random: np.random.Generator) -> Array:
-    """`others` is [n, statistics, 2]: the other rows with each value, and their clicks."""
+def ordered_inputs(others: Array, targets: int, click_rate: float, random: np.random.Generator) -> Array:
+    """`others` is [n, statistics, 2]: the other rows with each value, and their clicks.
+
+    Only the first `targets` are target statistics. The rest are counters, which hold only earlier rows
+    already.
+    """
     count, shares = others[..., 0], _EARLIEST + (1 - _EARLIEST) * random.random((len(others), 1), np.float32)
-    clicks, skips = (_binomial(of, shares, random) for of in (others[..., 1], count - others[..., 1]))
+    clicks = others[..., 1].copy()
+    skips = count - clicks
+    for part in (clicks, skips):
+        part[:, :targets] = _binomial(part[:, :targets], shares, random)
     return statistic_inputs(clicks + skips, clicks, count, click_rate)
 
 

@@ -13,6 +13,7 @@ from widerank_core.errors import WiderankError
 from widerank_core.features.crosses import term_counts
 from widerank_core.features.encoder import coverage_by_feature
 from widerank_core.features.field import Field
+from widerank_core.features.kinds.counter import Counter
 from widerank_core.features.layout import Layout, Statistic
 from widerank_core.features.vocabulary import ArrayVocabularies, table_digest
 from widerank_core.files import save_array
@@ -20,6 +21,7 @@ from widerank_core.io.database import database
 from widerank_core.io.rows import LABEL, weights_of
 from widerank_core.io.table_files import append_table, read_tables
 from widerank_core.limits import MAX_CROSS_TERMS
+from widerank_core.live.state import LiveState
 from widerank_core.progress import say
 from widerank_core.records import write_record
 from widerank_core.spec.schema import Cross, Spec
@@ -51,7 +53,7 @@ _LARGE_LOG_ROWS = 300_000
 
 def prepare(run: Run, workers: int) -> None:
     spec, prepared, previous = run.spec, run.prepared, run.previous
-    log = Log.read(spec, _scratch(prepared), partial(is_validation_stale, run))
+    log = Log.read(spec, _scratch(prepared), _earlier_state(run), partial(is_validation_stale, run))
     data = summarise(run, log)
     totals, counts = _scan(run, log, data)
     held_out = _hold_out(log, prepared)
@@ -72,7 +74,7 @@ def prepare_refit(
     """The same again with what the `trial` chose, and perhaps with its validation rows to train on."""
     spec, prepared, previous = run.spec, run.prepared, run.previous
     shutil.rmtree(prepared.folder, ignore_errors=True)
-    log = Log.read(spec, _scratch(prepared), None)
+    log = Log.read(spec, _scratch(prepared), _earlier_state(run), None)
     if trial.plan.data.tested_on_validation_files:
         log = replace(log, split=Split())
     elif with_validation:
@@ -89,6 +91,10 @@ def prepare_refit(
     layout = _lay_out(run, fields, crosses, statistics, totals)
     plan = _encode(run, log, layout, totals, counts, trial.plan.data, workers)
     write_record(prepared.plan_file, plan.model_copy(update={"mask_rates": trial.plan.mask_rates}))
+
+
+def _earlier_state(run: Run) -> LiveState:
+    return LiveState.load(run.previous.bundle.folder) if run.previous else LiveState()
 
 
 def _scratch(prepared: PreparedData) -> Path:
@@ -113,7 +119,7 @@ def _encode(
     frequencies = {name: of_feature.vocabulary(spec.training)[1] for name, of_feature in counts.items()}
     save_array(prepared.folder / "value-counts.npy", counts_by_index(layout, frequencies))
     rows = (_usable(table, spec, layout) for table in log.training())
-    if layout.statistics:
+    if layout.target_statistics:
         is_new = bool(run.previous and is_all_new(data, run.previous.bundle.manifest.data))
         counted = count_rows(
             scratch / "counts", layout, _in_large_tables(log), totals.rows, run.previous, is_new
@@ -168,6 +174,7 @@ def _scan(run: Run, log: Log, data: DataSummary) -> tuple[Totals, dict[str, Coun
         counts = {name: counter.totals(name, spec.training) for name in learned}
     prepared.state.save_counts(counts)
     prepared.state.save_seen(seen)
+    log.live_state.save(prepared.trained)
     append_table(prepared.folder / "sample", concat_shuffled(totals.samples))
     totals.samples.clear()
     append_table(
@@ -209,9 +216,14 @@ def _lay_out(
     )
     # A warm start keeps the rate, so that each input keeps its meaning.
     click_rate = earlier.click_rate if earlier and earlier.statistics else totals.positives / totals.rows
-    layout = layout.with_statistics(
-        [Statistic(features=of, side=spec.side_of_all(of)) for of in statistics], click_rate
-    )
+    counted = [Statistic(features=of, side=spec.side_of_all(of)) for of in statistics]
+    # An item's counter changes between requests, so it cannot be cached with the item.
+    counted += [
+        Statistic(features=f.by, side="context" if name in spec.context else "pair", counter=name)
+        for name, f in sorted(spec.live_features.items())
+        if isinstance(f, Counter)
+    ]
+    layout = layout.with_statistics(counted, click_rate)
     check_fits(spec, layout)
     return layout
 
@@ -227,12 +239,13 @@ def _check_features(run: Run, log: Log) -> tuple[str, ...]:
         watch.warn()
     rows = checked_rows(prepared.sample)
     labels, halves = rows[LABEL].values, halves_of(rows)
-    for name, feature in spec.features.items():
+    features = {name: feature for name, feature in spec.features.items() if not feature.is_live}
+    for name, feature in features.items():
         if finding := check_feature(feature, rows[name], labels, halves, log.spellings[name]):
             advice = " Remove it, unless it is known before the click." if finding.kind == "leak" else ""
             say(f"Warning: {name} {finding.text}.{advice}")
     latest = checked_rows(prepared.state.sample("test", spec))
-    return tuple(sorted(leaking_features(spec.features, rows) | leaking_features(spec.features, latest)))
+    return tuple(sorted(leaking_features(features, rows) | leaking_features(features, latest)))
 
 
 def _usable(table: Table, spec: Spec, layout: Layout) -> Table:

@@ -17,7 +17,7 @@ def note_spellings(spellings: SpellingsByFeature, batch: ParsedBatch, features: 
     """From an even spread of a batch's rows, of those that hold a value that is new."""
     for name, feature in features.items():
         known = spellings.setdefault(name, {})
-        if feature.is_categorical and len(known) < _MOST_SPELLINGS:
+        if feature.is_categorical and not feature.is_live and len(known) < _MOST_SPELLINGS:
             column = batch.table[name]
             rows = np.arange(
                 0, len(column), len(column.values) // (_LATER_ROWS if known else _FIRST_ROWS) + 1

@@ -36,7 +36,9 @@ _FEWEST_DUPLICATED_CLICKS = 10
 
 def content_hashes(table: Table, features: Mapping[str, Feature]) -> Array:
     """A hash of each row's features and time, which neither their spelling nor their order changes."""
-    keys = {name: feature.value_keys(table[name]) for name, feature in features.items()}
+    keys = {
+        name: feature.value_keys(table[name]) for name, feature in features.items() if not feature.is_live
+    }
     if TIME in table:
         keys[TIME] = Column(float_keys(table[TIME].values))
     total = np.zeros(row_count(table), np.uint64)

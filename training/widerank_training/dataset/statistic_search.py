@@ -63,7 +63,7 @@ class _LogisticModel:
     def inputs(self, members: Members) -> Array:
         (others, later), random = self._counts(members), np.random.default_rng(self._seed)
         served = statistic_inputs(later[..., 0], later[..., 1], later[..., 0], self._click_rate)
-        return np.concatenate([ordered_inputs(others, self._click_rate, random), served])
+        return np.concatenate([ordered_inputs(others, 1, self._click_rate, random), served])
 
     def is_redundant(self, members: Members) -> bool:
         """Whether a chosen part decides the rest, as a user's id does their age."""

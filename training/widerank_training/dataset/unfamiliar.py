@@ -36,7 +36,7 @@ class UnfamiliarValues:
         self._fields = [
             field
             for field in bundle.manifest.layout.fields
-            if field.is_main and field.feature in spec.features
+            if field.is_main and field.feature in spec.features.keys() - spec.live_features.keys()
         ]
         self._rows = 0.0
         self._looked_at = 0
@@ -71,9 +71,9 @@ class UnfamiliarValues:
                     f"training. Seen: {seen}. Expected: values such as {_in_words(self._expected(name))}."
                 )
 
-    def warn_of_catalog(self) -> None:
-        """A catalog may hold many items that were never shown. Its ids need only cover the known ones."""
-        (ids,) = (field for field in self._fields if field.feature == self._manifest.spec.item_id)
+    def warn_of_table(self, id_feature: str) -> None:
+        """A table may hold many items or users that the log lacks. Its ids need only cover the known ones."""
+        (ids,) = (field for field in self._fields if field.feature == id_feature)
         known = self._rows - self._counts[ids.feature, OOV_INDEX]
         self.warn(spared=[ids.feature] if known >= (ids.size - FIRST_VALUE_INDEX) / 2 else [])
 

@@ -10,6 +10,7 @@ from widerank_core.column import Array, Column, Table, concat_rows, row_count
 from widerank_core.errors import WiderankError
 from widerank_core.io.labelled import labelled_sources, read_labelled
 from widerank_core.io.rows import GROUP, LABEL, POSITION, SAMPLING_WEIGHT, TIME, WEIGHT, open_logs, weights_of
+from widerank_core.live.replay import Replay
 from widerank_core.logits import log_losses, position_slots
 from widerank_core.progress import progress_bar
 from widerank_core.spec.schema import Spec
@@ -45,8 +46,12 @@ def measure_rows(rows: Table, logits: Array) -> Metrics:
     return metrics
 
 
-def evaluate(paths: Sequence[Path], spec: Spec, model: Evaluator, watch: UnfamiliarValues) -> Metrics:
-    sources = {name: source for name, source in labelled_sources(spec).items() if name != TIME}
+def evaluate(
+    paths: Sequence[Path], spec: Spec, model: Evaluator, watch: UnfamiliarValues, replay: Replay
+) -> Metrics:
+    sources = {
+        name: source for name, source in labelled_sources(spec).items() if name != TIME
+    } | replay.sources()
     parts, count = [], 0
     with progress_bar(None) as show:
         for batch in read_labelled(open_logs(paths, spec, sources), spec.label, sources):

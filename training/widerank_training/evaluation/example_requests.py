@@ -19,7 +19,12 @@ _UNSEEN = "never seen in training"
 
 
 def example_request(spec: Spec, sample: Table, spellings: SpellingsByFeature) -> Request:
-    return _request(spec, sample, spellings, 0, _EXAMPLE_CANDIDATES)
+    """Without the live features, which the service fills in."""
+    request = _request(spec, sample, spellings, 0, _EXAMPLE_CANDIDATES)
+    for values in [request["context"], *(candidate["features"] for candidate in request["candidates"])]:
+        for name in spec.live_features:
+            values.pop(name, None)
+    return request
 
 
 def probe_requests(spec: Spec, sample: Table, spellings: SpellingsByFeature) -> list[Request]:

@@ -44,7 +44,7 @@ def run_gate(new: LoadedVersion, live: LoadedVersion | None, scratch: Path) -> V
     ]
     if not live:
         return Verdict(refusals=leaks + miscalibration(Evidence.of(rows), _logits(new, rows)))
-    live_rows = _as_read_by(live.spec, new.manifest, rows, scratch)
+    live_rows = _as_read_by(live, new.manifest, rows, scratch)
     unseen = _is_new_to_both(new.bundle, rows, live.bundle, live_rows)
     rows, live_rows = keep_rows(rows, unseen), keep_rows(live_rows, unseen)
     verdict = compare(Evidence.of(rows), _logits(new, rows), _logits(live, live_rows))
@@ -155,22 +155,23 @@ def _is_new_to_both(new: Bundle, rows: Table, live: Bundle, live_rows: Table) ->
     return np.ones(row_count(rows), bool)
 
 
-def _as_read_by(live: Spec, new: Manifest, rows: Table, scratch: Path) -> Table:
+def _as_read_by(version: LoadedVersion, new: Manifest, rows: Table, scratch: Path) -> Table:
     """The test rows with the live version's features. A column that the log no longer has is missing."""
 
     def reading(of: Spec) -> object:
         return {name: feature.parser_id for name, feature in of.features.items()}, of.time, of.position
 
-    if reading(live) == reading(new.spec):
+    if reading(version.spec) == reading(new.spec):
         return rows
-    live = live.model_copy(
+    live = version.spec.model_copy(
         update={"data": new.spec.data, "label": new.spec.label, "weight": None, "group": None}
     )
     sources = {
-        name: replace(source, required=name == LABEL) for name, source in labelled_sources(live).items()
+        name: replace(source, required=name == LABEL or name in new.spec.features)
+        for name, source in labelled_sources(live).items()
     }
     files, wanted = log_files(new.spec)[new.data.tested_on_validation_files], rows[ROW].values
-    spill = spill_files(scratch / "rows", files, live, sources)
+    spill = spill_files(scratch / "rows", files, live, sources, version.live_state)[0]
     again = concat_rows([keep_rows(table, np.isin(table[ROW].values, wanted)) for table in spill.tables()])
     if row_count(again) == len(wanted):
         again = take_rows(again, again[ROW].values.searchsorted(wanted))

@@ -70,7 +70,7 @@ def statistic_importances(
     model: OnnxModel, position_logits: Sequence[float], rows: Table
 ) -> list[tuple[str | None, float]]:
     """The same for the target statistics: first of all together, which has no name, and then of each."""
-    if not (statistics := model.layout.statistics):
+    if not (statistics := model.layout.target_statistics):
         return []
     rows = slice_rows(rows, 0, max(1_000, _IMPORTANCE_SCORES // len(statistics) // 2))
 

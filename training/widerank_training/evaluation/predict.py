@@ -11,6 +11,7 @@ from widerank_core.io.log_file import LogFile
 from widerank_core.io.names import folded
 from widerank_core.io.output import as_texts, check_output, csv_writer, distinct_names, parquet_writer
 from widerank_core.io.rows import feature_sources, open_logs, read_batches
+from widerank_core.live.replay import Replay
 from widerank_core.logits import sigmoid
 from widerank_core.progress import progress_bar
 from widerank_core.spec.schema import Spec
@@ -18,19 +19,24 @@ from widerank_training.dataset.unfamiliar import UnfamiliarValues
 
 
 def predict(
-    paths: Sequence[Path], spec: Spec, logits: Callable[[Table], Array], output: Path, watch: UnfamiliarValues
+    paths: Sequence[Path],
+    spec: Spec,
+    logits: Callable[[Table], Array],
+    output: Path,
+    watch: UnfamiliarValues,
+    replay: Replay,
 ) -> int:
     """Returns the number of rows. The output has every column that any of the files has."""
     check_output(output, [".csv", ".parquet"])
     if any(output.exists() and output.samefile(path) for path in paths):
         raise WiderankError(f"{output} is an input too; choose another name for the output")
-    sources = feature_sources(spec)
+    sources = feature_sources(spec) | replay.sources()
     files = open_logs(paths, spec, sources)
     names: dict[str, str] = {}
     types: dict[str, pa.DataType] = {}
     for file in files:
         for key, name, kind in zip(_keys(file), distinct_names(file.columns), file.types, strict=True):
-            if name not in file.nested:
+            if name not in file.nested and name not in file.joined:
                 names.setdefault(key, name)
                 types[key] = kind if types.get(key, kind) == kind else pa.string()
     header = distinct_names(

@@ -13,13 +13,14 @@ import pyarrow as pa
 from widerank_core.errors import BadValue
 from widerank_core.events.records import Candidate, Impression
 from widerank_core.events.shown import Shown
-from widerank_core.features.feature import Feature
+from widerank_core.features.feature import Feature, sound_values
 from widerank_core.features.kinds.category import Category
 from widerank_core.features.kinds.number import number
 from widerank_core.io.names import folded
 from widerank_core.io.output import as_text
+from widerank_core.live.definitions import definitions
 from widerank_core.progress import say
-from widerank_core.spec.schema import CLICK, Spec
+from widerank_core.spec.schema import Spec
 
 TIMESTAMP = pa.timestamp("us", "UTC")
 _PLAIN_TYPES = {str: pa.string(), float: pa.float64(), bool: pa.bool_(), datetime: TIMESTAMP}
@@ -99,8 +100,12 @@ class Columns:
     def _add_spec(self, spec: Spec) -> None:
         if self._add(spec.label.column, pa.string()):
             label = spec.label
-            event = self.event or (label.column if label.column in spec.events else CLICK)
-            self.labels[label.column] = LabelColumn(event, label.negative[0], label.positive[0])
+            self.labels[label.column] = LabelColumn(
+                self.event or spec.label_event, label.negative[0], label.positive[0]
+            )
+        for event in sorted({definition.event for definition in definitions(spec)} - {spec.label_event}):
+            if self._add(event, pa.string()):
+                self.labels[event] = LabelColumn(event, "0", "1")
         if spec.label.out_of and self._add(spec.label.out_of, pa.int64()):
             self.own[spec.label.out_of] = "impressions"
         for name, feature in spec.features.items():
@@ -151,13 +156,8 @@ def stored(values: Sequence[Any], kind: pa.DataType, feature: Feature | None) ->
         return pa.array(feature.canonical(values), kind, from_pandas=True)
     except BadValue as error:
         example = error
-    sound: list[Any] = [None] * len(values)
-    for place, value in enumerate(values):
-        with suppress(BadValue):
-            feature.canonical([value])
-            sound[place] = value
     say(f"Warning: values that the serving version ignored are stored as missing, such as: {example}")
-    return stored(sound, kind, feature)
+    return stored(sound_values(feature, values), kind, feature)
 
 
 def as_weights(values: Sequence[Any]) -> pa.Array:

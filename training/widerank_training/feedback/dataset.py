@@ -44,7 +44,16 @@ def write_dataset(
     check_output(output, [".parquet"])
     join, names = Join(roots, period), LoggedNames()
     totals = Counter(
-        dict.fromkeys(["rows", "clicks", *(["conversions"] if event else []), "oversized_rankings"], 0)
+        dict.fromkeys(
+            [
+                "rows",
+                "clicks",
+                *(["conversions"] if event else []),
+                "oversized_rankings",
+                "degraded_rankings",
+            ],
+            0,
+        )
     )
     complete_until = max(period.closed_until, period.since, 0)
     with database() as connection:
@@ -72,6 +81,9 @@ def write_dataset(
 def _within_bounds(ranking: Joined, totals: Counter[str]) -> tuple[Joined, int] | None:
     """With its size in bytes. One that is too large loses its extra values, or if need be all its rows."""
     impression, rows = ranking.impression, len(ranking.items)
+    if impression.degraded:  # Its live values were wrong.
+        totals["degraded_rankings"] += 1
+        return None
     context, extra = (
         rows * len(msgspec.json.encode(part)) for part in (impression.context, impression.extra)
     )

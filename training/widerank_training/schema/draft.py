@@ -14,15 +14,18 @@ from widerank_core.features.kinds.category import Category
 from widerank_core.features.kinds.time import Time
 from widerank_core.files import replacing
 from widerank_core.io.cells import ArrowCells, python_values
+from widerank_core.io.formats import tables_of
 from widerank_core.io.names import folded
 from widerank_core.io.paths import find_files
 from widerank_core.sections import SIDES
+from widerank_core.sources.catalog import ID_KEYS, TABLE_KINDS
 from widerank_core.spec.loading import apply_override, spec_from_mapping
 from widerank_core.spec.schema import Spec
 from widerank_training.schema import hints, roles
 from widerank_training.schema.label import draft_label
 from widerank_training.schema.left_out import why_unusable, why_useless
 from widerank_training.schema.lists import holds_weights
+from widerank_training.schema.live import add_live_features, suits_live_features
 from widerank_training.schema.sample import Sample, read_sample
 from widerank_training.schema.text import Draft, as_yaml
 from widerank_training.schema.types import kind_of
@@ -30,23 +33,37 @@ from widerank_training.schema.types import kind_of
 _PLACEHOLDER = " "  # A feature, so that what the user has set can be checked as a spec.
 
 
-def write_draft(patterns: Sequence[str], label: str, overrides: Sequence[str], output: Path) -> Draft:
+def write_draft(
+    patterns: Sequence[str], label: str, overrides: Sequence[str], output: Path, live: bool = False
+) -> Draft:
     """Keys that the `overrides` set are kept as they are."""
     stated: dict[str, Any] = {"label": {"column": label}}
     for override in overrides:
         apply_override(override, stated)
     placeholder = {"context": {_PLACEHOLDER: "category"}, "label": {"column": label}}
     # These name features, which are not known yet. They are checked once the draft is whole.
-    later = ("item_id=", "crosses=", "target_statistics=")
+    later = ("item_id=", "user_id=", "data.users=", "data.items=", "crosses=", "target_statistics=")
     given = spec_from_mapping(
         placeholder, [override for override in overrides if not override.startswith(later)]
     )
-    given = given.model_copy(update={"item_id": stated.get("item_id")})
+    given = given.model_copy(update={key: stated.get(key) for key in ("item_id", "user_id")})
     paths = find_files(patterns)
     sample = read_sample(paths, given.data, label)
+    if tables := {str(kind): name for kind in TABLE_KINDS if (name := stated.get("data", {}).get(kind))}:
+        ids = _draft(sample, given)[0].settings
+        joined = {key: getattr(given, key) or ids.get(key) for key in ID_KEYS.values()}
+        given = given.model_copy(update=joined | {"data": given.data.model_copy(update=tables)})
+        sample = read_sample(paths, given.data, label, tables_of(given))
+        stated["data"] |= {kind: os.path.relpath(name, output.parent) for kind, name in tables.items()}
     for feature in given.features.keys() - {_PLACEHOLDER}:
         sample.files[0].require(feature)
-    draft = _draft(sample, given)
+    draft, columns = _draft(sample, given)
+    if live and not suits_live_features(draft):
+        raise WiderankError(
+            "live features need a time, a user and an item; name them with --set time, user_id and item_id"
+        )
+    if live:
+        add_live_features(draft, columns, set(map(folded, sample.files[0].columns)))
     name = stated.pop("name", _name_for(paths[0]))
     data = {"train": [_from_folder(pattern, output.parent) for pattern in patterns]} | stated.pop("data", {})
     others = {key: value for key, value in stated.items() if key not in ("label", "context", "item")}
@@ -76,7 +93,7 @@ def _from_folder(pattern: str, folder: Path) -> str:
     return glob.escape(path) if Path(pattern).exists() else path
 
 
-def _draft(sample: Sample, given: Spec) -> Draft:
+def _draft(sample: Sample, given: Spec) -> tuple[Draft, Table]:
     label, clicks = draft_label(sample, sample.name_of(given.label.column), given.label)
     draft = Draft(left_out=dict.fromkeys(sample.not_everywhere, "is not in every file"))
     keys = label.model_dump(
@@ -113,7 +130,7 @@ def _draft(sample: Sample, given: Spec) -> Draft:
             "; ".join(f"{name} {why}" for name, why in draft.left_out.items()) or "it has only the label"
         )
         raise WiderankError(f"{sample.files[0].path} has no column to learn from: {reasons}")
-    return draft
+    return draft, columns
 
 
 def _objects_of_features(sample: Sample, stated: Container[str]) -> set[str]:
@@ -142,7 +159,9 @@ def _assign_roles(draft: Draft, features: dict[str, Feature], columns: Table, gi
     if given.item_id in features:
         features[str(given.item_id)] = Category()
     item_id = given.item_id if given.item_id in features else roles.id_of(hints.ITEM, features, columns)
-    user = roles.id_of(hints.USER, features, columns)
+    if given.user_id in features:
+        features[str(given.user_id)] = Category()
+    user = given.user_id if given.user_id in features else roles.id_of(hints.USER, features, columns)
     sides = {folded(name): given.side_of(name) for name in given.features}
     for name, feature in features.items():
         side, inline = roles.side_of(name, feature, columns, item_id, user)
@@ -153,8 +172,9 @@ def _assign_roles(draft: Draft, features: dict[str, Feature], columns: Table, gi
     # A user's sign-up time is a time too, but not the row's.
     times = [name for name in times if not (user and roles.follows_from(columns[user], columns[name]))]
     chosen = {
-        "time": next(iter(times), None),
+        "time": given.time.column if given.time else next(iter(times), None),
         "group": user,
+        "user_id": user if user in draft.context and user != item_id else None,
         "item_id": item_id if item_id in draft.item else None,
     }
     draft.settings |= {key: name for key, name in chosen.items() if name}

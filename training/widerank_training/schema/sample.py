@@ -11,6 +11,7 @@ from widerank_core.column import Array
 from widerank_core.errors import WiderankError
 from widerank_core.hashing import uniform
 from widerank_core.io.formats import open_files
+from widerank_core.io.joined import JoinedFile, SideTable
 from widerank_core.io.log_file import LogFile
 from widerank_core.io.names import without_type
 from widerank_core.io.output import as_texts
@@ -43,8 +44,8 @@ class Sample:
         return self.files[int(self.file_numbers[index])].locate(int(self.rows[index]))
 
 
-def read_sample(paths: Sequence[Path], data: Data, label: str) -> Sample:
-    files = open_files(paths, data, [label])
+def read_sample(paths: Sequence[Path], data: Data, label: str, tables: Sequence[SideTable] = ()) -> Sample:
+    files = [JoinedFile(file, tables) if tables else file for file in open_files(paths, data, [label])]
     named = [name for name in files[0].columns if name]
     names = [name for name in named if all(file.find(name) is not None for file in files)]
     places = [[file.require(name) for name in names] for file in files]

@@ -10,6 +10,7 @@ from widerank_core.spec.loading import in_yaml
 _COMMENTS = {
     "time": "the latest rows are held out",
     "group": "for per-group AUC and NDCG",
+    "user_id": "names the user, for profiles and live features",
     "item_id": "a candidate's id fills this feature",
     "position": "where the item was shown; scores are for the first place",
     "context": "sent once per request",

@@ -52,7 +52,7 @@ def fit(run: Run, cluster: Cluster | None) -> Trained:
         del loop
         run = replace(run, prepared=trial.refit)
         if not run.prepared.plan_file.exists():
-            kept = [s.features for s in trial.plan.layout.statistics if chosen.uses_statistics]
+            kept = [s.features for s in trial.plan.layout.target_statistics if chosen.uses_statistics]
             prepare_refit(run, trial, kept, will_refit, cluster.size if cluster else 1)
         rows = run.prepared.plan.training_rows
         say(f"Refitting on {rows:,} rows{', with the validation rows' * will_refit}")
@@ -83,7 +83,8 @@ def _with_validation(run: Run, cluster: Cluster | None, will_refit: bool) -> Loo
 def _say_statistics(run: Run) -> None:
     if run.spec.target_statistics is None and not run.previous and run.spec.training.recipe != "paper":
         kept = [
-            s.features if len(s.features) > 1 else s.features[0] for s in run.prepared.plan.layout.statistics
+            s.features if len(s.features) > 1 else s.features[0]
+            for s in run.prepared.plan.layout.target_statistics
         ]
         verdict = "Kept these target statistics" if kept else "No target statistic helps on validation rows"
         say(f"{verdict}:\ntarget_statistics: {in_yaml(kept)}")

@@ -59,7 +59,7 @@ def _deep_candidates(plan: Plan) -> list[Hyperparameters]:
             bucket_jitter=0.15,
         ),
         # Target statistics memorise better than a fast wide part does.
-        *([] if plan.layout.statistics else memorising),
+        *([] if plan.layout.target_statistics else memorising),
         # Embeddings first, for tastes that generalise.
         Hyperparameters(),
         # Strongly regularised, and trained for long.
@@ -93,7 +93,7 @@ def candidates(spec: Spec, plan: Plan, previous: PreviousVersion | None) -> list
 
 def doubts_statistics(spec: Spec, plan: Plan, previous: PreviousVersion | None) -> bool:
     """Whether the search found some, and the log is small enough for a trial without them."""
-    is_found = spec.target_statistics is None and not previous and bool(plan.layout.statistics)
+    is_found = spec.target_statistics is None and not previous and bool(plan.layout.target_statistics)
     return is_found and sum(plan.shard_rows) <= MOST_ROWS_TO_SEARCH
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from widerank_core.column import Array, slice_rows
 from widerank_core.errors import WiderankError
+from widerank_core.features.layout import STATISTIC_INPUTS
 from widerank_core.features.target_statistics import statistic_inputs
 from widerank_core.files import move_into_place
 from widerank_core.logits import log_losses
@@ -115,7 +116,10 @@ class Loop:
         rows = sum(self._plan.shard_rows[first : first + self._workers])
         random = np.random.default_rng([seed, epoch, place, self._rank])
         shard = read_shard(self._prepared.shards, self._plan.layout, first + self._rank, seed, epoch)
-        statistics = ordered_inputs(self._other_counts(shard), self._plan.layout.click_rate, random)
+        layout = self._plan.layout
+        statistics = ordered_inputs(
+            self._other_counts(shard), len(layout.target_statistics), layout.click_rate, random
+        )
         features = replace(shard.features, statistics=statistics)
         batch = self.as_batch(replace(shard, features=self._masker(features, random)))
         weights = self._plan.normalised_weights(batch.labels, batch.weights)
@@ -133,10 +137,9 @@ class Loop:
             yield self.as_batch(replace(shard, features=replace(shard.features, statistics=statistics)))
 
     def as_batch(self, examples: Examples) -> Batch:
-        batch = Batch.of(examples)
-        return (
-            batch if self.hyperparameters.uses_statistics else batch._replace(statistics=batch.statistics * 0)
-        )
+        if not self.hyperparameters.uses_statistics:
+            examples.features.statistics[:, : STATISTIC_INPUTS * len(self._plan.layout.target_statistics)] = 0
+        return Batch.of(examples)
 
     def _train_round(self, examples: Batch, steps: int, random: np.random.Generator) -> None:
         loss = self.trainer.train(examples, steps, self.hyperparameters, random)

@@ -129,7 +129,9 @@ def _matching_statistics(earlier: Layout, layout: Layout) -> Matches:
 
 
 def _name_of(source: Field | Statistic) -> object:
-    return frozenset(source.features) if isinstance(source, Statistic) else (source.feature, source.kind)
+    if isinstance(source, Statistic):
+        return source.counter or frozenset(source.features)
+    return source.feature, source.kind
 
 
 def _matching_inputs(earlier: Layout, layout: Layout, embedding_dim: int) -> Matches:

@@ -27,6 +27,11 @@ def run_identity(spec: Spec, previous: str | None, workers: int) -> str:
         exclude={"training": {"checkpoint_seconds"}, "data": {"train", "validation"}, "export": True}
     )
     contents = [[file_digest(path) for path in paths] for paths in log_files(spec)]
+    contents += [
+        [file_digest(Path(name))]
+        for name in (spec.data.users, spec.data.items)
+        if name and Path(name).is_file()
+    ]
     return digest(f"{settings} {contents} {previous} {workers}".encode())
 
 

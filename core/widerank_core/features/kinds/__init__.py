@@ -10,6 +10,8 @@ from widerank_core.features.field import Field
 from widerank_core.features.kinds.boolean import Boolean
 from widerank_core.features.kinds.categories import Categories
 from widerank_core.features.kinds.category import Category
+from widerank_core.features.kinds.counter import Counter
+from widerank_core.features.kinds.history import History
 from widerank_core.features.kinds.number import Number
 from widerank_core.features.kinds.text import Text
 from widerank_core.features.kinds.time import Time
@@ -19,7 +21,7 @@ from widerank_core.sections import SpecProblem
 
 KINDS: dict[str, type[Feature]] = {
     kind.model_fields["type"].default: kind
-    for kind in (Category, Categories, Number, Boolean, Time, Text, Vector)
+    for kind in (Category, Categories, Number, Boolean, Time, Text, Vector, History, Counter)
 }
 _FIELD_TYPES = {
     field.model_fields["kind"].default: field for kind in KINDS.values() for field in kind.field_types

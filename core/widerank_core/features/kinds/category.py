@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from datetime import date
 from decimal import Decimal
 from itertools import groupby
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 import pydantic
@@ -98,7 +98,7 @@ class Category(Feature):
     }
     field_types = (VocabularyField, HashedField)
     python_type = str
-    fixed_keys = ("hash_buckets",)
+    fixed_keys: ClassVar[tuple[str, ...]] = ("hash_buckets",)
     is_categorical = True
     is_id = True
 

@@ -1,0 +1,63 @@
+"""The tables of items and users as one version reads them: each one's snapshot, with its changes."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from widerank_core.column import Table
+from widerank_core.features.feature import Feature
+from widerank_core.sources.catalog import Catalog, TableKind, catalog_features, profile_features, user_stems
+from widerank_core.sources.changes import ChangedRows
+from widerank_core.spec.schema import Spec
+
+_CHANGES = "changes.jsonl"
+
+
+@dataclass(frozen=True)
+class TableFiles:
+    items: Catalog | None = None
+    users: Catalog | None = None
+    sent: Path | None = None  # The folder of the changes that came over HTTP.
+
+    def stored_changes(self, kind: TableKind) -> Path | None:
+        return snapshot.folder / _CHANGES if (snapshot := getattr(self, kind)) else None
+
+    def sent_changes(self, kind: TableKind) -> Path | None:
+        snapshot = getattr(self, kind)
+        return self.sent and self.sent / f"{kind}-{snapshot.folder.name if snapshot else 'none'}.jsonl"
+
+
+class Tables:
+    def __init__(self, spec: Spec, files: TableFiles) -> None:
+        self.files = files
+        self.items: Table = {}
+        self._users = None
+        if files.items and spec.item_id:
+            files.items.hold(self)
+            self.items = files.items.columns(spec)
+        if files.users and spec.user_id:
+            files.users.hold(self)
+            self._users = [files.users.column(stem, spec.user_id) for stem in user_stems(spec)]
+        self.changed_items = self._changes("items", spec.item_id, catalog_features(spec))
+        self.changed_users = self._changes("users", spec.user_id, profile_features(spec))
+
+    def _changes(self, kind: TableKind, id_feature: str | None, features: dict[str, Feature]) -> ChangedRows:
+        paths = filter(None, [self.files.stored_changes(kind), self.files.sent_changes(kind)])
+        return ChangedRows(id_feature or "", features, list(paths) if id_feature else [])
+
+    def refresh(self) -> None:
+        self.changed_items.refresh()
+        self.changed_users.refresh()
+
+    def profile(self, user: np.uint64) -> dict[str, Any]:
+        values: dict[str, Any] = {}
+        if self._users:
+            keys, profiles = self._users
+            if (row := int(keys.values.searchsorted(user))) < len(keys) and keys.values[row] == user:
+                values = msgspec.json.decode(profiles.slice(row, row + 1).values.data)
+        if changed := self.changed_users.rows.get(int(user)):
+            values |= msgspec.json.decode(changed.features)
+        return values
