@@ -70,7 +70,7 @@ bench-train: $(VENV)/.bench
 	$(BIN)/python -m benchmarks.training $(ARGS)
 
 bench-faults: $(VENV)/.bench redis-server
-	$(BIN)/python -m benchmarks.faults
+	$(BIN)/python -m benchmarks.faults $(ARGS)
 
 bench-loop: $(VENV)/.bench
 	$(BIN)/python -m benchmarks.loop $(ARGS)

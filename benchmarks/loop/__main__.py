@@ -5,11 +5,12 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.common import WORK, print_machine
-from benchmarks.loop import bias, closed
+from benchmarks.loop import bias, closed, moods
 
 PARTS = {
     "daily": closed.daily_loop,
     "paper": closed.paper_experiment,
+    "live": moods.live_against_static,
     "position": bias.simulated_positions,
     "open-bandit": bias.open_bandit,
     "aa": bias.a_a_tests,

@@ -1,7 +1,16 @@
-"""`make bench-quality`. ARGS="counts apps" runs other data sets."""
+"""`make bench-quality`. ARGS="counts apps" runs other data sets, and ARGS=live the live features."""
 
 import sys
 
-from benchmarks.quality.compare import main
+from benchmarks.common import WORK
+from benchmarks.quality import compare
 
-main(sys.argv[1:])
+WORK.mkdir(parents=True, exist_ok=True)
+if sys.argv[1:] == ["live"]:
+    from benchmarks.quality import (
+        live,
+    )  # It loads LightGBM, which the other jobs do only once they are pinned.
+
+    live.main()
+else:
+    compare.main(sys.argv[1:])

@@ -84,7 +84,6 @@ def main(names):
     """With "ours" among the names, only the default settings run."""
     is_whole, names = "ours" not in names, [name for name in names if name != "ours"]
     print_machine()
-    WORK.mkdir(parents=True, exist_ok=True)
     sets, context = list(data_sets(names)), multiprocessing.get_context("spawn")
     cpus, count = context.Queue(), len(os.sched_getaffinity(0))
     for cpu in os.sched_getaffinity(0):

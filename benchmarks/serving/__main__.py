@@ -4,7 +4,7 @@ import os
 import sys
 
 from benchmarks.common import print_machine
-from benchmarks.serving import costly, kinds, latency, options, scale
+from benchmarks.serving import costly, kinds, latency, live, options, scale
 from benchmarks.serving.contenders import OTHER_CPUS
 from benchmarks.serving.workload import Requests, trained_store
 
@@ -16,6 +16,7 @@ PARTS = {
     "vocabulary": scale.vocabulary,
     "movielens": options.movielens,
     "kinds": kinds.main,
+    "live": live.main,
     "costly": costly.costly_requests,
 }
 

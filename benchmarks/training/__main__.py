@@ -3,13 +3,14 @@
 import sys
 
 from benchmarks.common import WORK, print_machine
-from benchmarks.training import days, large, speed, workers
+from benchmarks.training import days, large, replay, speed, workers
 
 PARTS = {
     "growth": speed.growth,
     "warm": days.warm_start,
     "workers": workers.exchange,
     "large": large.large_tables,
+    "replay": replay.main,
     "keras": speed.beside_keras,
 }
 

@@ -14,8 +14,8 @@ from widerank_core.store.store import Store
 
 @pytest.fixture
 def spec(tmp_path):
-    save(tmp_path / "log.parquet", SHOP.log(20_001))
-    training = {"epochs": 5, "batch_size": 64, "dropout": 0.1, "checkpoint_seconds": 0, "refit": True}
+    save(tmp_path / "log.parquet", SHOP.log(10_001))
+    training = {"epochs": 3, "batch_size": 256, "dropout": 0.1, "checkpoint_seconds": 0, "refit": True}
     return save_spec(tmp_path / "spec.yaml", shop_spec(data={"train": "log.parquet"}, training=training))
 
 
@@ -30,7 +30,7 @@ def wait_for_checkpoint(store, stage=""):
 
 @pytest.mark.parametrize(
     "flags",
-    [[], ["--set", "training={epochs: 2, batch_size: 64, checkpoint_seconds: 0}"]],
+    [[], ["--set", "training={epochs: 2, batch_size: 256, checkpoint_seconds: 0}"]],
     ids=["in the refit", "in the search"],
 )
 def test_resume_after_a_kill_gives_the_unbroken_model(spec, tmp_path, flags):

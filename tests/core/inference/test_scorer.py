@@ -95,7 +95,13 @@ def test_explanations_sum_to_the_logit(scorer):
     assert "explanation" not in scorer.score(**shop_request())["scores"][0]
     for entry in scorer.score(**shop_request(explain=True))["scores"]:
         parts = entry["explanation"]
-        assert set(parts["wide"]) == {*scorer.spec.features, "history x item_id", "country x brand"}
+        assert set(parts["wide"]) == {
+            *scorer.spec.features,
+            "history x item_id",
+            "country x brand",
+            "age x price",
+            "country x category",
+        }
         total = parts["bias"] + parts["deep"] + sum(parts["wide"].values())
         assert total == pytest.approx(math.log(entry["score"] / (1 - entry["score"])), abs=1e-5)
 

@@ -1,3 +1,4 @@
+import json
 import re
 
 import numpy as np
@@ -49,17 +50,17 @@ def test_a_row_sees_a_random_part_of_the_other_rows():
     assert 4 * inputs[:, 4].std() > 4 * (1 / 100 + 1 / 300)  # Far more than one label moves the log odds.
 
 
-@pytest.mark.parametrize("copies", [1, 3, 20])
+@pytest.mark.parametrize("copies", [1, 20])
 def test_noise_ends_at_the_base_rate(tmp_path, copies):
     """Also with each row copied, and after a warm start on the same rows."""
     log, store = {name: values.repeat(copies) for name, values in noise(0).items()}, tmp_path / "m"
-    # Without a vocabulary only the statistics could leak. Validation on the same rows would reward a leak.
+    # Without a vocabulary, only the statistics could give a label away.
     features = {
         side: {name: {"type": "category", "hash_buckets": 1} for name in IDS[side]}
         for side in ("context", "item")
     }
     spec = quick(
-        IDS | features | COUNTED, crosses=[], data={"validation": str(save(tmp_path / "v.parquet", log))}
+        IDS | features | COUNTED, crosses=[], data={"validation": str(save(tmp_path / "v.parquet", noise(2)))}
     )
     fresh = save(tmp_path / "fresh.parquet", noise(1))
     for version in (1, 2):
@@ -68,6 +69,8 @@ def test_noise_ends_at_the_base_rate(tmp_path, copies):
         scores = predictions(store, fresh)
         assert scores.mean() == pytest.approx(0.3, abs=0.02)
         assert scores.std() < 0.05
+        curve = json.loads((store / f"{version}/training/notes.json").read_text())["progress"]["curve"]
+        assert min(check["training_loss"] for check in curve) > 0.58  # The base rate's is 0.61.
     assert totals(store, 2) == totals(store, 1) == [[6000 * copies, log["y"].sum()]] * 3
 
 

@@ -24,22 +24,25 @@ NEARLY_STILL = {
 }
 
 
-def test_what_was_learned_carries_over_by_value(store, tmp_path):
+def test_what_was_learned_carries_over_by_value(tmp_path):
+    store, plain = tmp_path / "m", {"target_statistics": []}  # Their counts would grow, and move the scores.
+    train(store, shop_spec(**plain), SHOP.log(10_000))
     rows = save(tmp_path / "rows.parquet", SHOP.log(300, sample=1))
     before = predictions(store, rows)
     today = SHOP.log(3000, day=20)  # New items shift the rows of the others.
     train(
         store,
-        shop_spec(training=NEARLY_STILL),
+        shop_spec(training=NEARLY_STILL, **plain),
         today.filter(pc.field("user_id") != "u0"),
         warm_start=True,
         promote=False,
     )
-    after = predictions(store, rows, flags=["--version", 3])
-    shifts = np.log(after / (1 - after)) - np.log(before / (1 - before))
+    after = predictions(store, rows, flags=["--version", 2])
+    scales = [Store(store).bundle(version).manifest.logit_scale for version in (1, 2)]
+    shifts = np.log(after / (1 - after)) / scales[1] - np.log(before / (1 - before)) / scales[0]
     assert np.percentile(np.abs(shifts - np.median(shifts)), 95) < 0.01
 
-    old, new = (Store(store).bundle(version).manifest for version in (1, 3))
+    old, new = (Store(store).bundle(version).manifest for version in (1, 2))
     sizes = [{field.feature: field.size for field in manifest.layout.fields} for manifest in (old, new)]
     assert sizes[1]["item_id"] > sizes[0]["item_id"]
     edges = [[getattr(field, "edges", None) for field in manifest.layout.fields] for manifest in (old, new)]
@@ -97,7 +100,7 @@ def test_a_label_s_value_cannot_change_its_class(store):
 
 
 def test_the_sample_s_bound_counts_the_carried_rows(store, tmp_path, monkeypatch):
-    monkeypatch.setattr("widerank_training.dataset.statistics._SAMPLE_ROWS", 500)
+    monkeypatch.setattr("widerank_training.dataset.totals._SAMPLE_ROWS", 500)
     spec = spec_from_mapping(shop_spec(data={"train": save(tmp_path / "day.parquet", SHOP.log(500, day=1))}))
     prepare(Run(spec, PreparedData(tmp_path), PreviousVersion(Store(store).bundle(1), spec)), workers=1)
     assert 400 < row_count(PreparedData(tmp_path).sample) < 600

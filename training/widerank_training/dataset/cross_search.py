@@ -126,8 +126,15 @@ def find_crosses(fields: list[Field], training: Table, validation: Table) -> lis
     main = [field for field in fields if field.is_main]
     rows = row_count(training)
 
+    lengths = {field.feature: training[field.feature].lengths.mean() for field in main if field.is_list}
+
     def cost(members: Members) -> float:
-        return float(term_counts([members], training, rows).mean())
+        lists = [name for name in members if name in lengths]
+        return (
+            float(term_counts([lists], training, rows).mean() if len(lists) > 1 else lengths[lists[0]])
+            if lists
+            else 1.0
+        )
 
     names = [field.feature for field in main if cost((field.feature,)) <= MOST_TERMS]
     pairs: list[Members] = [pair for pair in subsets(names, 2) if cost(pair) <= MOST_TERMS]

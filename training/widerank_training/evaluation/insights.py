@@ -22,7 +22,7 @@ from widerank_training.dataset.spellings import SpellingsByFeature
 from widerank_training.evaluation.evaluate import Evaluator
 
 _IMPORTANCE_SCORES = 200_000  # Over all features.
-_FIRST_GROUPS, _MOST_SHUFFLES = 64, 160
+_FIRST_GROUPS, _MOST_SHUFFLES = 64, 112
 _STRONGEST = 15
 
 
@@ -39,7 +39,7 @@ def importances(spec: Spec, model: Evaluator, rows: Table) -> dict[str, float]:
     Each shuffle scores every feature again. To keep that linear, many features are shuffled in groups, and
     the group that matters most is split further. Those that were never shuffled alone are left out.
     """
-    count = min(row_count(rows), max(1_000, _IMPORTANCE_SCORES // len(spec.features)))
+    count = min(row_count(rows), max(400, _IMPORTANCE_SCORES // len(spec.features)))
     rows, swapped = slice_rows(rows, 0, count), np.roll(np.arange(count), 1)  # The rows' order is random.
     loss, rises, names, shuffles = model.loss(rows), {}, tuple(spec.features), 0
     while names and shuffles < _MOST_SHUFFLES:

@@ -1,4 +1,4 @@
-"""`make bench-faults`: steady, verified traffic to two workers, through swaps and faults."""
+"""Steady, verified traffic to two workers, through swaps and faults."""
 
 import json
 import shutil
@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 import yaml
 
 from benchmarks.client import Answer, Connection, at_fixed_rate
-from benchmarks.common import WORK, megabytes, print_machine, print_table, train
+from benchmarks.common import WORK, megabytes, print_table, train
 from benchmarks.serving.workload import SPEC as WORKLOAD
 from testbed.processes import Redis, Service, by_id, wait_for
 from widerank import Scorer, releases
@@ -247,8 +247,6 @@ def overload(trial):
 
 
 def main():
-    print_machine()
-    WORK.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
         trial, rows = Trial(Path(stack.enter_context(tempfile.TemporaryDirectory(dir=WORK))), stack), []
         for name, scenario in trial.scenarios():
@@ -269,7 +267,3 @@ def main():
         overload(trial)
     if totals[2] or rows[1][2] or rows[2][2]:
         raise SystemExit("A score was wrong, or a swap refused a request.")
-
-
-if __name__ == "__main__":
-    main()
