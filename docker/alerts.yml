@@ -2,6 +2,10 @@
 groups:
   - name: widerank
     rules:
+      - alert: WiderankDegraded
+        expr: sum(rate(widerank_degraded_responses_total[5m])) > 0
+        for: 5m
+        annotations: {summary: "The live state is not current; see the service's log"}
       - alert: WiderankDown
         expr: up{job="widerank"} == 0 or widerank_model_version == 0
         for: 2m
