@@ -5,6 +5,7 @@ groups:
       - alert: WiderankDegraded
         expr: sum(rate(widerank_degraded_responses_total[5m])) > 0
         for: 5m
+        labels: {severity: page}
         annotations: {summary: "The live state is not current; see the service's log"}
       - alert: WiderankDown
         expr: up{job="widerank"} == 0 or widerank_model_version == 0

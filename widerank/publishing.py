@@ -27,6 +27,7 @@ from widerank_training.evaluation.insights import coverage_rates
 from widerank_training.evaluation.report import write_report
 from widerank_training.model.parameters import served_weights
 from widerank_training.model.predictor import tensorflow_logits
+from widerank_training.trainer.distillation import Teacher, distilled
 
 _PARITY_ROWS = 5_000
 
@@ -46,7 +47,7 @@ def publish(store: Store, trained: Bundle, spec: Spec) -> int:
 
 def _write_version(folder: Path, trained: Bundle, spec: Spec) -> Bundle:
     state, manifest = TrainingState.of(trained), trained.manifest
-    model, test_rows = _export(folder, trained, spec), state.sample("test", spec)
+    (model, student), test_rows = _export(folder, trained, spec), state.sample("test", spec)
     evaluator, evidence = Evaluator(model.logits, manifest.position_logits), Evidence.of(test_rows)
     logits = evaluator.logits(test_rows)
     if not evidence.is_enough:
@@ -55,6 +56,7 @@ def _write_version(folder: Path, trained: Bundle, spec: Spec) -> Bundle:
         say("Warning: the model found no signal: on test rows it does not beat the constant base rate.")
     measured = {
         "spec": spec,
+        "student": student,
         "metrics": measure_rows(test_rows, logits),
         "rates": coverage_rates(model, test_rows),
         "probes": tuple(scored_probe(spec, probe.request, model) for probe in manifest.probes),
@@ -65,22 +67,27 @@ def _write_version(folder: Path, trained: Bundle, spec: Spec) -> Bundle:
     return Bundle.seal(folder, manifest)
 
 
-def _export(folder: Path, trained: Bundle, spec: Spec) -> OnnxModel:
+def _export(folder: Path, trained: Bundle, spec: Spec) -> tuple[OnnxModel, tuple[int, ...]]:
+    """Also returns the student's layers, if one is served."""
     state, manifest, tables = TrainingState.of(trained), trained.manifest, trained.vocabulary_tables()
     weights, validation = served_weights(trained), state.sample("validation", spec)
     write_vocabularies(folder, tables)
     (counts := CountTable.load(trained.folder)).save(folder)
     LiveState.load(trained.folder).save(folder)
+    teacher, training = (
+        Teacher(spec, manifest.layout, tables, counts, weights),
+        state.sample("training", spec),
+    )
+    weights = distilled(teacher, training, validation)
+    student = () if weights is teacher.weights else tuple(len(layer.bias) for layer in weights.layers[:-1])
     exporter = Exporter(folder, manifest.layout, tables, weights)
     rows = slice_rows(validation, 0, _PARITY_ROWS)
     model = exporter.float32(rows, tensorflow_logits(manifest.layout, tables, counts, weights, rows))
-    if spec.export.precision == "float32":
-        return model
-    return exporter.int8(
-        model,
-        state.sample("training", spec),
-        lambda of: Evaluator(of.logits, manifest.position_logits).loss(validation),
-    )
+    if spec.export.precision == "int8":
+        model = exporter.int8(
+            model, training, lambda of: Evaluator(of.logits, manifest.position_logits).loss(validation)
+        )
+    return model, student
 
 
 def release(store: Store, version: int, promotion: Promotion) -> Outcome:

@@ -6,10 +6,11 @@ import sys
 from benchmarks.common import print_machine
 from benchmarks.serving import costly, kinds, latency, live, options, scale
 from benchmarks.serving.contenders import OTHER_CPUS
-from benchmarks.serving.workload import Requests, trained_store
+from benchmarks.serving.workload import SIZES, Requests, trained_store
 
 PARTS = {
-    "latency": latency.main,
+    "latency": latency.default_size,
+    "paper": latency.paper_size,
     "threads": options.threads,
     "logging": options.logging,
     "catalog": scale.catalog,
@@ -21,8 +22,8 @@ PARTS = {
 }
 
 print_machine()
-for size, precision in (("default", "float32"), ("paper", "float32"), ("paper", "int8")):
-    trained_store(size, precision)
+for size in SIZES:
+    trained_store(size, "float32")
 os.sched_setaffinity(0, OTHER_CPUS)
 requests = Requests()
 for name in sys.argv[1:] or PARTS:

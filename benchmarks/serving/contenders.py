@@ -15,15 +15,15 @@ import msgspec
 import numpy as np
 import pyarrow.parquet as pq
 
+from benchmarks.client import Connection
 from benchmarks.common import ROOT, WORK
-from benchmarks.serving.flat import flat_inputs, write_flat_graph
+from benchmarks.serving.flat import encoded_rows, write_flat_graph
+from benchmarks.serving.in_process import bare_onnxruntime
 from benchmarks.serving.workload import trained_store
-from testbed.processes import HttpServer, Redis, Service, free_port
-from widerank_core.column import take_rows
-from widerank_core.features.encoder import Encoder
+from testbed.processes import HttpServer, Redis, Service, by_id, free_port
 from widerank_core.features.field import FIRST_VALUE_INDEX
 from widerank_core.features.kinds.category import category_keys
-from widerank_core.features.vocabulary import ArrayVocabularies, find
+from widerank_core.features.vocabulary import find
 from widerank_core.store.store import Store
 
 MLSERVER = "mlserver==1.7.1"
@@ -37,34 +37,64 @@ class Contender:
     path: str
     body: Callable  # From a context and items to a request's bytes.
 
-    def scores(self, answer, items):
+    def scores(self, context, items):
         """In the order of the items."""
-        content = json.loads(answer.body)
+        with Connection(self.server.port, self.path) as connection:
+            content = json.loads(connection.post(self.body(context, items)).body)
         if "outputs" in content:
             return np.array(content["outputs"][0]["data"])
-        by_id = {entry["id"]: entry["score"] for entry in content["scores"]}
-        return np.array([by_id[f"i{item}"] for item in items])
+        scores = by_id(content)
+        return np.array([scores[f"i{item}"] for item in items])
+
+    def times(self, drawn):
+        """Milliseconds for each request."""
+        with Connection(self.server.port, self.path) as connection:
+            for request in drawn:
+                answer = connection.post(self.body(*request))
+                assert answer.status == 200, answer.body
+                yield answer.milliseconds
 
 
 @contextmanager
-def contenders(size, precision, requests):
-    """Redis shares the client's CPUs. The baselines always have the float32 weights."""
-    store, bundle = trained_store(size, precision), Store(trained_store(size, "float32")).bundle(1)
-    graph = WORK / f"{size}-flat.onnx"
-    write_flat_graph(bundle, graph)
+def contenders(size, requests):
+    """Redis shares the client's CPUs.
+
+    The baselines have the trained layers, unless their name says otherwise.
+    """
+    student, teacher = trained_store(size, "float32"), trained_store(size, "float32", distill=False)
+    bundles = {
+        name: Store(store).bundle(Store(store).live_version())
+        for name, store in (("student", student), ("teacher", teacher))
+    }
+    graphs = {name: WORK / f"{size}-{name}.onnx" for name in bundles}
+    for name, bundle in bundles.items():
+        write_flat_graph(bundle, graphs[name])
+    inputs = encoded_rows(bundles["teacher"], requests)
     with ExitStack() as stack:
         redis = stack.enter_context(Redis(cpus=OTHER_CPUS))
-        ours = stack.enter_context(Service(store, "--redis-url", redis.url, cpus=SERVER_CPU))
+
+        def ours(store):
+            return stack.enter_context(Service(store, "--redis-url", redis.url, cpus=SERVER_CPU))
+
+        def mlserver(name):
+            server = stack.enter_context(_mlserver(graphs[name]))
+            return Contender(server, "/v2/models/flat/infer", lambda *request: _tensors(inputs(*request)))
+
+        service = ours(student)
         yield {
-            "Widerank, by id": Contender(ours, "/score", requests.by_id),
-            "Widerank, inline": Contender(ours, "/score", requests.inline),
-            "Widerank, inline, all new": Contender(ours, "/score", requests.changing),
+            "By id": Contender(service, "/score", requests.by_id),
+            "By id, new prices": Contender(service, "/score", requests.with_prices),
+            "Inline": Contender(service, "/score", requests.inline),
+            "Inline, all new": Contender(service, "/score", requests.changing),
+            "By id, not distilled": Contender(ours(teacher), "/score", requests.by_id),
+            "MLServer": mlserver("teacher"),
+            "MLServer, distilled": mlserver("student"),
             "Textbook": Contender(
-                stack.enter_context(_textbook(bundle, graph, redis)), "/score", requests.inline
+                stack.enter_context(_textbook(bundles["teacher"], graphs["teacher"], redis)),
+                "/score",
+                requests.inline,
             ),
-            "MLServer": Contender(
-                stack.enter_context(_mlserver(graph)), "/v2/models/flat/infer", _encoded(bundle, requests)
-            ),
+            "onnxruntime alone": bare_onnxruntime(graphs["teacher"], inputs),
         }
 
 
@@ -96,7 +126,7 @@ def _textbook(bundle, graph, redis):
 
 def _mlserver(graph):
     """At its quickest for one core: inference in the server's process, and no access log."""
-    environment, folder, port = WORK / "mlserver-environment", WORK / "mlserver", free_port()
+    environment, folder, port = WORK / "mlserver-environment", WORK / f"mlserver-{graph.stem}", free_port()
     if not (environment / "bin/mlserver").exists():
         uv = Path(sys.executable).with_name("uv")
         subprocess.run(
@@ -129,26 +159,15 @@ def _mlserver(graph):
     )
 
 
-def _encoded(bundle, requests):
+def _tensors(inputs):
     """MLServer is given ids that are already encoded. That work is the client's, and is not timed."""
-    spec, encoder = bundle.manifest.spec, Encoder(bundle.manifest.layout)
-    vocabularies = ArrayVocabularies(bundle.vocabulary_tables())
-    catalog = {
-        name: feature.parse([row[name] for row in requests.items]) for name, feature in spec.item.items()
-    }
-
-    def body(context, items):
-        shared = {name: feature.parse([context[name]]) for name, feature in spec.context.items()}
-        inputs = flat_inputs(encoder(take_rows(shared, items * 0) | take_rows(catalog, items), vocabularies))
-        tensors = [
-            {
-                "name": name,
-                "shape": a.shape,
-                "datatype": "FP32" if name == "quantiles" else "INT64",
-                "data": a.ravel().tolist(),
-            }
-            for name, a in inputs.items()
-        ]
-        return msgspec.json.encode({"inputs": tensors})
-
-    return body
+    tensors = [
+        {
+            "name": name,
+            "shape": a.shape,
+            "datatype": "FP32" if name == "numbers" else "INT64",
+            "data": a.ravel().tolist(),
+        }
+        for name, a in inputs.items()
+    ]
+    return msgspec.json.encode({"inputs": tensors})

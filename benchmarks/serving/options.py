@@ -35,10 +35,10 @@ def _pair(title, stores_flags, body, requests, counts, cpus):
 
 
 def threads(requests):
-    store = trained_store("paper", "int8")
+    store = trained_store("paper", "int8", distill=False)
     sides = [("1 thread", store, ["--threads", 1]), ("2 threads", store, ["--threads", 2])]
     _pair(
-        "Paper size, int8, by id, on two CPUs",
+        "Paper size, int8, not distilled, by id, on two CPUs",
         sides,
         requests.by_id,
         requests,

@@ -24,7 +24,7 @@ def _percentiles(connection, bodies):
 
 
 def catalog(requests):
-    small, large, random = trained_store("paper", "int8"), WORK / "paper-million", np.random.default_rng(0)
+    small, large, random = trained_store("paper", "float32"), WORK / "paper-million", np.random.default_rng(0)
     shutil.rmtree(large, ignore_errors=True)
     pq.write_table(pa.table(item_rows(np.arange(_MILLION))), WORK / "million.parquet")
     widerank("items", WORK / "million.parquet", "--store", shutil.copytree(small, large))
@@ -43,7 +43,7 @@ def catalog(requests):
                 )
                 rows.append([*row, _percentiles(link, spread), f"{megabytes(service.workers()[0]):.0f}"])
     header = ["Catalog", "Start, s", "First 20 requests", "Ids spread evenly", "Worker's memory, MB"]
-    print_table("Cold caches at paper size, int8, 500 by id: p50 / p99 in ms", header, rows)
+    print_table("Cold caches, trained at the paper's size, 500 by id: p50 / p99 in ms", header, rows)
 
 
 def vocabulary(_):

@@ -13,8 +13,10 @@ from pydantic import BaseModel, create_model
 
 from widerank_core.column import Column
 from widerank_core.features.crosses import cross_indices, keys_for_crosses
+from widerank_core.features.encoder import encode_statistics
 from widerank_core.features.field import OOV_INDEX
 from widerank_core.features.kinds.category import category_keys
+from widerank_core.features.target_statistics import CountTable
 from widerank_core.inference.sessions import onnxruntime
 from widerank_core.store.bundle import Bundle
 
@@ -22,12 +24,13 @@ _TYPES = {"category": str, "categories": list[str], "number": float}
 
 
 def create_app():
-    manifest = Bundle.open(Path(os.environ["VERSION_FOLDER"])).manifest
+    folder = Path(os.environ["VERSION_FOLDER"])
+    manifest, counts = Bundle.open(folder).manifest, CountTable.load(folder)
     spec, layout, database = manifest.spec, manifest.layout, redis.Redis.from_url(os.environ["REDIS_URL"])
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(os.environ["FLAT_GRAPH"], options)
-    crossed = layout.joined_by(layout.crosses)
+    crossed = layout.joined_by([*layout.crosses, *layout.statistics])
 
     def model_of(side):
         return create_model(
@@ -82,16 +85,18 @@ def create_app():
             return np.tile(array, (count, 1)) if side == "context" else array.reshape(count, -1)
 
         rows = {field.offset: own_rows(field) for field in layout.fields}
-        keys = {field.feature: Column(category_keys(values[field.feature])) for field in crossed}
+        keys = {
+            f.feature: Column((category_keys if f.table else np.array)(values[f.feature])) for f in crossed
+        }
         keys["history"].offsets = np.array([0, len(values["history"])])
         keys = keys_for_crosses(crossed, keys)
+        tiled = {name: Column(np.resize(column.values, count)) for name, column in keys.items()}
+        quantiles = [for_each_candidate(f.dense(None, rows[f.offset])[:, 0], f.side) for f in layout.dense]
         inputs = {
             "rows": np.hstack(
                 [for_each_candidate(rows[f.offset] + f.offset, f.side) for f in layout.singles]
             ),
-            "quantiles": np.hstack(
-                [for_each_candidate(f.dense(None, rows[f.offset])[:, 0], f.side) for f in layout.dense]
-            ),
+            "numbers": np.hstack([*quantiles, encode_statistics(layout, counts, tiled, {}, count)]),
             "crosses": np.hstack(
                 [cross_indices(cross, keys).values.reshape(count, -1) for cross in layout.crosses]
             ),

@@ -69,9 +69,21 @@ def context_rows(count, random):
     return columns | {"age": 18 + users % 60, "visits": long_tailed(500, count, random)}, users
 
 
-def trained_store(size, precision):
-    """Trained once, and kept in the working folder."""
-    store, log, catalog = WORK / f"{size}-{precision}", WORK / "recommender.parquet", WORK / "catalog.parquet"
+def trained_store(size, precision, distill=True):
+    """Trained once, and kept in the working folder. The other forms are exported from the undistilled one."""
+    if (precision, distill) == ("float32", False):
+        return _teacher(size)
+    store = WORK / f"{size}-{precision}-{'student' if distill else 'teacher'}"
+    if not store.exists():
+        settings = ["--set", f"export.precision={precision}", "--set", f"export.distill={distill}"]
+        shutil.rmtree(draft := WORK / "draft", ignore_errors=True)
+        widerank("export", "--store", shutil.copytree(_teacher(size), draft), *settings)
+        draft.rename(store)
+    return store
+
+
+def _teacher(size):
+    store, log, catalog = WORK / size, WORK / "recommender.parquet", WORK / "catalog.parquet"
     if not (store / "catalogs").exists():
         shutil.rmtree(store, ignore_errors=True)
         WORK.mkdir(parents=True, exist_ok=True)
@@ -87,7 +99,7 @@ def trained_store(size, precision):
             pa.table(contexts | item_rows(items) | {"click": random.random(rows) < sigmoid(logits)}), log
         )
         pq.write_table(pa.table(item_rows(np.arange(ITEMS))), catalog)
-        train(store, SPEC | {"model": SIZES[size], "export": {"precision": precision}}, log)
+        train(store, SPEC | {"model": SIZES[size], "export": {"distill": False}}, log)
         widerank("items", catalog, "--store", store)
     return store
 
@@ -106,14 +118,17 @@ class Requests:
         self._inline = [msgspec.Raw(msgspec.json.encode(candidate)) for candidate in candidates]
 
     def draw(self, count):
-        items = np.array(
-            list(dict.fromkeys(long_tailed(ITEMS, 4 * count + 20, self._random).tolist()))[:count]
-        )
+        items = np.array([*dict.fromkeys(long_tailed(ITEMS, 4 * count + 20, self._random).tolist())][:count])
         return self._contexts.slice(self._random.integers(len(self._contexts)), 1).to_pylist()[0], items
 
     def by_id(self, context, items, **fields):
         return msgspec.json.encode(
             {"context": context, "candidates": [f"i{item}" for item in items.tolist()]} | fields
+        )
+
+    def with_prices(self, context, items):
+        return self.by_id(
+            context, items, features={"price": self._random.uniform(1, 200, len(items)).round(2).tolist()}
         )
 
     def changing(self, context, items):

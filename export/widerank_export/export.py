@@ -21,7 +21,6 @@ from widerank_export.activations import measure_activations
 from widerank_export.deep import Float32Deep
 from widerank_export.graphs import write_graphs
 from widerank_export.int8 import Int8Deep
-from widerank_export.pruning import without_idle_units
 
 PARITY_TOLERANCE = 1e-5
 INT8_TOLERANCE = 0.002
@@ -66,8 +65,7 @@ class Exporter:
         keys = keys_for_crosses(float32.paired["context"] + float32.paired["item"], rows)
         mixed = encode_statistics(self.layout.of_side("pair"), float32.counts, keys, rows, row_count(rows))
         activations = measure_activations(self.folder, self.layout, self.weights, sample, mixed)
-        weights, activations = without_idle_units(self.weights, activations)
-        write_graphs(self.folder, self.layout, weights, Int8Deep(self.layout, weights, activations))
+        write_graphs(self.folder, self.layout, self.weights, Int8Deep(self.layout, self.weights, activations))
         model = self._load()
         after = validation_loss(model)
         change = after / before - 1

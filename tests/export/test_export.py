@@ -1,7 +1,5 @@
 """The graphs against plain NumPy, for every shape of model."""
 
-from itertools import accumulate
-
 import numpy as np
 import onnx
 import pytest
@@ -14,9 +12,7 @@ from widerank_core.features.kinds.number import BucketField, QuantileField
 from widerank_core.features.layout import CrossField, Layout
 from widerank_core.features.vocabulary import ArrayVocabularies
 from widerank_core.weights import Layer, Weights
-from widerank_export.activations import Activations
 from widerank_export.export import Exporter
-from widerank_export.pruning import without_idle_units
 
 ROWS = 300
 
@@ -98,28 +94,6 @@ def test_the_graphs_compute_the_model(tmp_path, sides, kind):
     assert together == pytest.approx(logits, abs=0.05)
     alone = [model.logits(take_rows(rows, np.array([row])))[0] for row in range(ROWS)]
     assert alone == pytest.approx(together, abs=1e-6)
-
-
-def test_idle_units_are_dropped_and_change_nothing():
-    random = np.random.default_rng(0)
-    inputs = random.normal(size=(2000, 6))
-    layers = [(random.normal(size=shape), np.zeros(shape[1])) for shape in ((6, 64), (64, 48), (48, 1))]
-    layers[0][1][::4] = layers[1][1][::3] = -1000  # Never active.
-    layers[0][0][:, 1::4], layers[0][1][1::4] = 0, 2  # Constant.
-    layers[0][0][:, 2], layers[0][1][2] = [50, 0, 0, 0, 0, 0], -150  # Active in a row or two, and strongly.
-
-    def hidden(layers):
-        return list(
-            accumulate(layers[:-1], lambda x, layer: np.maximum(x @ layer[0] + layer[1], 0), initial=inputs)
-        )[1:]
-
-    def logits(layers):
-        return hidden(layers)[-1] @ layers[-1][0] + layers[-1][1]
-
-    weights = Weights(0, None, None, None, tuple(map(Layer._make, layers)))
-    pruned = without_idle_units(weights, Activations({}, [], hidden(layers)))[0].layers
-    assert [len(bias) for _, bias in pruned] == [32, 32, 1]
-    assert logits(pruned) == pytest.approx(logits(layers))
 
 
 def test_int8_weights_cannot_saturate_without_vnni(shared_store):

@@ -17,6 +17,7 @@ from widerank_core.features.target_statistics import CountTable, statistic_input
 from widerank_core.features.vocabulary import Query, Vocabularies
 
 _COVERAGE_ROWS = 50_000
+_NO_KEYS = np.empty(0, np.uint64)
 
 
 @dataclass(slots=True)
@@ -41,46 +42,56 @@ class Encoded:
 
 
 class Encoder:
-    """Encodes a layout's fields. The look-up is a separate step, so that callers can batch several."""
+    """Encodes a layout's fields. The look-up is a separate step, so that callers can batch several.
+
+    Fields with a vocabulary are handled together, as a request's time goes by the number of NumPy calls.
+    """
 
     def __init__(self, layout: Layout, counts: CountTable | None = None) -> None:
         self.layout, self._counts = layout, counts or CountTable()
-        queries = {field.offset: place for place, field in enumerate(layout.vocabularies)}
-        self._fields = [(field, queries.get(field.offset)) for field in layout.fields]
+        singles = list(enumerate(layout.singles))
+        self._looked_up = np.array([place for place, field in singles if field.table], np.int64)
+        self._computed = [(place, field) for place, field in singles if not field.table]
+        queried = [field for field in layout.singles + layout.lists if field.table]
+        self._tables, self._queried = tuple(f.table for f in queried), [f.feature for f in queried]
         self._crossed = layout.joined_by([*layout.crosses, *layout.target_statistics])
         self._offsets = np.array([field.offset for field in layout.singles], np.int64)
-        self._main_singles = [place for place, field in enumerate(layout.singles) if field.is_main]
+        self._main_singles = [place for place, field in singles if field.is_main]
         # The order of `coverage`'s columns.
         self.features = [field.feature for field in layout.singles + layout.lists if field.is_main]
 
-    def queries(self, table: Table) -> list[Query]:
-        return [(field.table, table[field.feature].values) for field in self.layout.vocabularies]
+    def query(self, table: Table) -> Query:
+        keys = [table[name].values for name in self._queried]
+        return Query(self._tables, list(map(len, keys)), np.concatenate(keys) if keys else _NO_KEYS)
 
-    def encode(self, table: Table, count: int, looked_up: Sequence[Array]) -> Encoded:
-        """`looked_up` holds the vocabularies' answer to each of `queries(table)`."""
-        singles, dense, lists = [], [], []
-        for field, query in self._fields:
-            column = table[field.feature]
-            indices = field.indices(column.values) if query is None else looked_up[query]
-            if field.is_list:
-                lists.append(Column(indices + field.offset, column.offsets, field.list_weights(column)))
-            else:
-                singles.append(indices)
+    def encode(self, table: Table, count: int, looked_up: Array) -> Encoded:
+        """`looked_up` is the vocabularies' answer to `query(table)`."""
+        layout, start = self.layout, len(self._looked_up) * count
+        singles, dense, lists = np.empty((len(layout.singles), count), np.int64), [], []
+        singles[self._looked_up] = looked_up[:start].reshape(len(self._looked_up), count)
+        for place, field in self._computed:
+            values = table[field.feature].values
+            singles[place] = indices = field.indices(values)
             if field.dense_width:
-                dense.append(field.dense(column.values, indices))
+                dense.append(field.dense(values, indices))
+        for field in layout.lists:
+            column = table[field.feature]
+            if field.table:
+                indices = looked_up[start : (start := start + len(column.values))]
+            else:
+                indices = field.indices(column.values)
+            lists.append(Column(indices + field.offset, column.offsets, field.list_weights(column)))
         keys = keys_for_crosses(self._crossed, table)
         return Encoded(
-            indices=np.add(
-                np.array(singles, np.int64).reshape(len(singles), count).T, self._offsets, order="C"
-            ),
+            indices=np.add(singles.T, self._offsets, order="C"),
             dense=np.concatenate(dense, axis=1) if dense else np.empty((count, 0), np.float32),
             lists=lists,
-            crosses=[cross_indices(cross, keys) for cross in self.layout.crosses],
-            statistics=encode_statistics(self.layout, self._counts, keys, table, count),
+            crosses=[cross_indices(cross, keys) for cross in layout.crosses],
+            statistics=encode_statistics(layout, self._counts, keys, table, count),
         )
 
     def __call__(self, table: Table, vocabularies: Vocabularies) -> Encoded:
-        return self.encode(table, row_count(table), vocabularies.lookup(self.queries(table)))
+        return self.encode(table, row_count(table), vocabularies.lookup(self.query(table)))
 
     def coverage(self, encoded: Encoded) -> Array:
         """[n, features]: MISSING_INDEX, OOV_INDEX (for a list, if any value is) or FIRST_VALUE_INDEX."""

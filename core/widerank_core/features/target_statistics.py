@@ -7,14 +7,14 @@ row from seeing its own label in them.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import cached_property, reduce
 from pathlib import Path
 
 import numpy as np
 
 from widerank_core.column import Array, Table
 from widerank_core.features.layout import STATISTIC_INPUTS, Statistic
-from widerank_core.features.vocabulary import find
+from widerank_core.features.vocabulary import KeyIndex
 from widerank_core.files import map_array, save_array
 from widerank_core.hashing import GOLDEN
 from widerank_core.logits import log_odds
@@ -41,9 +41,13 @@ class CountTable:
         for name, array in zip(_FILES, (self.keys, self.counts), strict=True):
             save_array(folder / name, array)
 
+    @cached_property
+    def _index(self) -> KeyIndex:
+        return KeyIndex(self.keys)
+
     def lookup(self, keys: Array) -> Array:
         """The shape of `keys`, and then [rows, clicks]."""
-        return self.counts.take(find(self.keys, keys.ravel()).reshape(keys.shape), axis=0)
+        return self.counts.take(self._index.find(keys.ravel()).reshape(keys.shape), axis=0)
 
 
 def combination_keys(features: Sequence[str], cross_keys: Table) -> Array:

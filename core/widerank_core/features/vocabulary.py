@@ -1,20 +1,57 @@
 """Vocabulary tables: sorted arrays of category keys, in which a key's place gives its index."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from itertools import accumulate, pairwise
 from typing import Protocol
 
 import numpy as np
 
 from widerank_core.column import Array
-from widerank_core.features.field import FIRST_VALUE_INDEX, MISSING_INDEX
-from widerank_core.hashing import MISSING_KEY, digest
+from widerank_core.features.field import FIRST_VALUE_INDEX, MISSING_INDEX, OOV_INDEX
+from widerank_core.hashing import MISSING_KEY, digest, text_key
 
-Query = tuple[str, Array]
+_MOST_MERGED_KEYS, _MOST_INDEXED_KEYS = 2**20, 2**21  # Larger tables stay mapped, and shared between workers.
+
+
+@dataclass(slots=True)
+class Query:
+    """Keys to look up in several tables, end to end."""
+
+    tables: tuple[str, ...]  # By their digests.
+    sizes: list[int]
+    keys: Array
+
+    def __add__(self, other: "Query") -> "Query":
+        return Query(
+            self.tables + other.tables, self.sizes + other.sizes, np.concatenate([self.keys, other.keys])
+        )
+
+    def by_table(self) -> list[tuple[str, Array]]:
+        bounds = pairwise(accumulate(self.sizes, initial=0))
+        return [
+            (table, self.keys[start:stop]) for table, (start, stop) in zip(self.tables, bounds, strict=True)
+        ]
+
+    def tags(self) -> Array:
+        """The keys, made to differ between tables."""
+        tags: Array = self.keys ^ _salts(self.tables).repeat(self.sizes)
+        return tags
+
+
+def table_salt(table: str) -> np.uint64:
+    return np.uint64(text_key(table))
+
+
+@lru_cache(1024)
+def _salts(tables: tuple[str, ...]) -> Array:
+    return np.array(list(map(table_salt, tables)), np.uint64)
 
 
 class Vocabularies(Protocol):
-    def lookup(self, queries: Sequence[Query]) -> list[Array]:
-        """For each (table digest, keys), the index of every key within its field."""
+    def lookup(self, query: Query) -> Array:
+        """The index of every key within its field."""
         ...
 
 
@@ -36,16 +73,69 @@ def find(sorted_keys: Array, keys: Array) -> Array:
     return places
 
 
+class KeyIndex:
+    """`find` in one array, several times faster: a key's low bits lead straight to most keys' places."""
+
+    def __init__(self, sorted_keys: Array) -> None:
+        self.keys = sorted_keys
+
+    @cached_property
+    def _guesses(self) -> Array:
+        guesses = np.full(4 << len(self.keys).bit_length(), -1, np.int32)
+        guesses[self.keys.view(np.int64) & (len(guesses) - 1)] = np.arange(len(self.keys), dtype=np.int32)
+        return guesses
+
+    def find(self, keys: Array) -> Array:
+        if len(keys) < 100 or not 0 < len(self.keys) <= _MOST_INDEXED_KEYS:
+            return find(self.keys, keys)
+        places = self._guesses.take(keys.view(np.int64) & (len(self._guesses) - 1)).astype(np.int64)
+        (wrong,) = ((self.keys.take(places) != keys) & (places >= 0)).nonzero()
+        places[wrong] = find(self.keys, keys.take(wrong))
+        return places
+
+
 class ArrayVocabularies:
     """Tables that are in memory or mapped from a version's folder."""
 
     def __init__(self, tables: Mapping[str, Array]) -> None:
         self.tables = tables
 
-    def lookup(self, queries: Sequence[Query]) -> list[Array]:
-        answers = []
-        for table, keys in queries:
-            indices = find(self.tables[table], keys) + FIRST_VALUE_INDEX  # -1 becomes OOV_INDEX.
-            indices[keys == MISSING_KEY] = MISSING_INDEX
-            answers.append(indices)
-        return answers
+    def lookup(self, query: Query) -> Array:
+        answers = [find(self.tables[table], keys) for table, keys in query.by_table()]
+        indices: Array = (
+            np.concatenate([np.empty(0, np.int64), *answers]) + FIRST_VALUE_INDEX
+        )  # -1 becomes OOV_INDEX.
+        indices[query.keys == MISSING_KEY] = MISSING_INDEX
+        return indices
+
+
+class MergedVocabularies:
+    """Small tables as one, so that a look-up costs the same however many tables it is for."""
+
+    def __init__(self, tables: Mapping[str, Array]) -> None:
+        tags = np.concatenate(
+            [
+                np.empty(0, np.uint64),
+                *(np.append(keys, MISSING_KEY) ^ table_salt(table) for table, keys in tables.items()),
+            ]
+        )
+        indices = [
+            np.append(np.arange(len(keys)) + FIRST_VALUE_INDEX, MISSING_INDEX) for keys in tables.values()
+        ]
+        order = tags.argsort()
+        self._index, self._indices = (
+            KeyIndex(tags[order]),
+            np.concatenate([*indices, [OOV_INDEX]])[np.append(order, -1)],
+        )
+
+    def lookup(self, query: Query) -> Array:
+        indices: Array = self._indices.take(self._index.find(query.tags()))
+        return indices
+
+
+def in_memory(tables: Mapping[str, Array]) -> Vocabularies:
+    return (
+        MergedVocabularies(tables)
+        if sum(map(len, tables.values())) <= _MOST_MERGED_KEYS
+        else ArrayVocabularies(tables)
+    )

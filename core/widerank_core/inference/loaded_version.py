@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from itertools import pairwise
 
-from widerank_core.features.vocabulary import ArrayVocabularies, Vocabularies
+from widerank_core.features.vocabulary import Vocabularies, in_memory
 from widerank_core.inference.onnx_model import OnnxModel
 from widerank_core.inference.request_parser import RequestParser
 from widerank_core.live.definitions import definitions
@@ -13,7 +13,7 @@ from widerank_core.store.bundle import Bundle
 
 
 def from_folder(bundle: Bundle) -> Vocabularies:
-    return ArrayVocabularies(bundle.vocabulary_tables())
+    return in_memory(bundle.vocabulary_tables())
 
 
 class LoadedVersion:
@@ -32,7 +32,7 @@ class LoadedVersion:
             text.encode() for feature in self.spec.features.values() for text in feature.separators
         }
         # Multiplications per candidate, which decide whether threads pay.
-        hidden = shape.hidden if shape.has_deep else (0,)
+        hidden = self.manifest.student or shape.hidden if shape.has_deep else (0,)
         self.item_cost = len(layout.of_side("item").deep_inputs(shape.embedding_dim)) * hidden[0]
         self.pair_cost = sum(inputs * outputs for inputs, outputs in pairwise(hidden))
         # Only crosses with a list can have many terms.

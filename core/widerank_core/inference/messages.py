@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from decimal import Decimal
 from itertools import chain
 from typing import Annotated, Any, NotRequired, TypedDict, TypeVar
@@ -29,6 +30,9 @@ class ScoreRequest(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     top_k: Annotated[int, msgspec.Meta(ge=0)] | None = None
     explain: bool = False
     extra: dict[str, Any] | None = None
+    # The candidates' features and bids by columns, each as long as `candidates`.
+    features: dict[str, list[Any]] | None = None
+    bids: list[Annotated[float, msgspec.Meta(ge=0)]] | None = None
 
 
 _SCORE_DECODER = msgspec.json.Decoder(ScoreRequest)
@@ -91,14 +95,18 @@ def decode_request(body: bytes, separators: Iterable[bytes] = ()) -> ScoreReques
 
 def as_request(fields: Mapping[str, Any]) -> ScoreRequest:
     """A request from Python, read by way of JSON like any other."""
-    return decode_request(msgspec.json.encode(_plain(fields)))
+    with suppress(TypeError):
+        # JSON turns an infinity into null, where it must be an error.
+        if (body := _encode(fields)).count(b"null") == sum(value is None for value in fields.values()):
+            return decode_request(body)
+    return decode_request(_encode(_plain(fields)))
 
 
 def _plain(value: Any) -> Any:
     if value is None or type(value) in (str, int, bool):
         return value
     if isinstance(value, float | np.floating):
-        # Through its spelling, a float32 0.7 stays 0.7. JSON has no infinity, and makes NaN null.
+        # Through its spelling, a float32 0.7 stays 0.7.
         return str(value) if math.isinf(value) else float(str(value))
     if isinstance(value, np.datetime64) or hasattr(value, "isoformat"):
         return None if value != value else str(value)
@@ -108,9 +116,14 @@ def _plain(value: Any) -> Any:
         return value
     if hasattr(value, "items"):
         return {str(key): _plain(inner) for key, inner in value.items()}
+    if getattr(value, "dtype", None) in (np.float64, np.int64) and np.isfinite(value).all():
+        return value.tolist()
     if isinstance(value, Iterable):
         return list(map(_plain, value))
     raise BadRequest(None, f"a value of type {type(value).__name__} cannot be scored")
+
+
+_encode = msgspec.json.Encoder(enc_hook=_plain).encode
 
 
 def _as_bad_request(error: msgspec.ValidationError, fields: Sequence[str]) -> BadRequest:

@@ -1,11 +1,15 @@
 """From a request's raw values to parsed columns, with errors that name the JSON field."""
 
 import math
+import re
 import secrets
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import repeat
 from operator import attrgetter
+from types import GenericAlias
 from typing import Any, cast
 
 import msgspec
@@ -27,6 +31,7 @@ from widerank_core.spec.schema import Spec
 Declared = Mapping[Side, Collection[str]]
 
 _FEATURES = msgspec.json.Decoder(list[dict[str, Any] | None])
+_EMPTY = (b"null", b"{}")
 _SEED = secrets.randbits(64)  # So that no caller can make two candidates share a tag.
 _NOTHING_SENT = np.uint64(xxhash.xxh3_64_intdigest(b"null", _SEED))
 
@@ -38,9 +43,8 @@ class Candidates:
     tags: Array  # The item cache's key: a hash of the id and the inline features. For a bare id, its key.
     bids: Array | None = None
     features: Sequence[msgspec.Raw] = ()
-    changed: dict[int, ChangedRow] = field(
-        default_factory=dict
-    )  # By index: those that the catalog has changes for.
+    columns: Mapping[str, list[Any]] = field(default_factory=dict)  # In place of `features`.
+    changed: dict[int, ChangedRow] = field(default_factory=dict)  # Those with changes in the catalog.
 
     def note_changes(self, changes: Mapping[int, ChangedRow]) -> None:
         """A changed item gets another tag, so no cache entry has to be removed."""
@@ -52,16 +56,22 @@ class Candidates:
             )
 
     def sends_features(self, row: int) -> bool:
-        return bool(self.features) and bytes(self.features[row]) not in (b"null", b"{}")
+        return bool(self.columns or (self.features and bytes(self.features[row]) not in _EMPTY))
+
+    def sent(self, row: int) -> msgspec.Raw:
+        if self.columns:
+            return msgspec.Raw(
+                msgspec.json.encode({name: values[row] for name, values in self.columns.items()})
+            )
+        return self.features[row] if self.features else NO_FEATURES
 
     def with_changes(self, row: int) -> msgspec.Raw:
         """The candidate's inline features, laid over its item's changes."""
-        sent = self.features[row] if self.features else NO_FEATURES
         if row not in self.changed:
-            return sent
+            return self.sent(row)
         if not self.sends_features(row):
             return msgspec.Raw(self.changed[row].features)
-        own = _decoded(self.features, [row])[0]
+        own = _decoded({row: self.sent(row)}, [row])[0]
         return msgspec.Raw(msgspec.json.encode(msgspec.json.decode(self.changed[row].features) | own))
 
     def distinct_ids(self, chosen: Array) -> list[ItemId]:
@@ -92,6 +102,8 @@ class RequestParser:
         """Parse the context and the ids. `inline` parses features later, only for uncached candidates."""
         context = self._context(with_request_time(self._spec, request.context, now), declared)
         candidates = self._candidates(request.candidates)
+        if request.features or request.bids is not None:
+            _add_columns(candidates, request)
         if self._spec.clock_feature in self._spec.item:  # Then no item stays the same for over a second.
             candidates.tags = candidates.tags ^ scramble(np.array([now], np.uint64))
         if request.extra:
@@ -135,33 +147,47 @@ class RequestParser:
 
     def inline(self, candidates: Candidates, chosen: Array, declared: Declared) -> dict[str, Supplied]:
         """Parse the inline features of the candidates at the `chosen` indices, numbering these from 0."""
-        if not (candidates.features or candidates.changed):
-            return {}
-        rows_sent = chosen.tolist()
-        texts = (
-            {row: candidates.with_changes(row) for row in rows_sent}
-            if candidates.changed
-            else candidates.features
-        )
+
+        def where(name: str, row: int) -> str:
+            if name in candidates.columns:
+                return f"features.{name[:100]}[{row}]"
+            return f"candidates[{chosen[row]}].features.{name[:100]}"
 
         def is_declared(name: str, row: int) -> bool:
             if name not in self._spec.item:
-                self._check_ignorable(
-                    name, "item", f"candidates[{chosen[row]}].features.{name[:100]}", declared
-                )
+                self._check_ignorable(name, "item", where(name, row), declared)
             return True
 
-        sent = {}
-        for name, (values, rows) in by_name(_decoded(texts, rows_sent), is_declared).items():
-            senders = chosen if rows is None else chosen[rows]
+        sent = self._by_name(candidates, chosen.tolist(), is_declared)
+        sent |= {name: (values, None) for name, values in candidates.columns.items() if is_declared(name, 0)}
+        parsed = {}
+        for name, (values, rows) in sent.items():
             if name not in self._spec.item:
-                check_nesting(f"candidates[{senders[0]}].features.{name}", values)
+                check_nesting(where(name, 0 if rows is None else rows[0]), values)
                 continue
             try:
-                sent[name] = Supplied(self._spec.item[name].parse(values), rows)
+                parsed[name] = Supplied(self._spec.item[name].parse(values), rows)
             except BadValue as error:
-                raise BadRequest(f"candidates[{senders[error.index]}].features.{name}", str(error)) from None
-        return sent
+                raise BadRequest(
+                    where(name, error.index if rows is None else rows[error.index]), str(error)
+                ) from None
+        return parsed
+
+    def _by_name(
+        self, candidates: Candidates, chosen: list[int], is_declared: Callable[[str, int], bool]
+    ) -> dict[str, tuple[list[Any], Array | None]]:
+        texts: Sequence[Any] | Mapping[int, Any] = candidates.features
+        if candidates.changed:
+            texts = {row: candidates.with_changes(row) for row in chosen}
+        elif not texts or candidates.columns:
+            return {}
+        # Usually all send the same features, and structs are read twice as fast as dicts.
+        names = tuple(_decoded(texts, chosen[:1])[0] or ())
+        if names and self._spec.item.keys() >= set(names):
+            with suppress(BadRequest):
+                rows = decode(_joined(texts, chosen), _struct_decoder(names))
+                return {name: (list(map(attrgetter(f"_{n}"), rows)), None) for n, name in enumerate(names)}
+        return by_name(_decoded(texts, chosen), is_declared)
 
     def _check_ignorable(self, name: str, side: Side, where: str, declared: Declared) -> None:
         """Only a feature that another version declares on this side may be ignored."""
@@ -174,9 +200,21 @@ class RequestParser:
         raise BadRequest(where, f"{shown(name)} is not a feature of this model.{hint}", "unknown_feature")
 
 
+@lru_cache(64)
+def _struct_decoder(names: tuple[str, ...]) -> msgspec.json.Decoder[list[Any]]:
+    """For objects with exactly these names. A name that JSON must escape cannot be a struct's field."""
+    fields = {f"_{place}": name for place, name in enumerate(names) if not re.search(r'["\\\x00-\x1f]', name)}
+    row = msgspec.defstruct("Features", list(fields), rename=fields, forbid_unknown_fields=True, gc=False)
+    return msgspec.json.Decoder(GenericAlias(list, row))
+
+
+def _joined(features: Sequence[Any] | Mapping[int, Any], chosen: list[int]) -> bytes:
+    return b"[%b]" % b",".join(map(features.__getitem__, chosen))
+
+
 def _decoded(features: Sequence[Any] | Mapping[int, Any], chosen: list[int]) -> list[Any]:
     try:
-        return decode(b"[%b]" % b",".join(map(features.__getitem__, chosen)), _FEATURES)
+        return decode(_joined(features, chosen), _FEATURES)
     except BadRequest:
         for row in chosen:  # One by one, to name the candidate.
             try:
@@ -184,6 +222,20 @@ def _decoded(features: Sequence[Any] | Mapping[int, Any], chosen: list[int]) -> 
             except BadRequest as error:
                 raise BadRequest(f"candidates[{row}].features", error.reason, error.code) from None
         raise
+
+
+def _add_columns(candidates: Candidates, request: ScoreRequest) -> None:
+    columns, count = request.features or {}, len(candidates.ids)
+    for name, values in [*((f"features.{n[:100]}", v) for n, v in columns.items()), ("bids", request.bids)]:
+        if values is not None and len(values) != count:
+            raise BadRequest(name, f"has {len(values):,} values, for {count:,} candidates")
+    if columns and candidates.features and any(map(candidates.sends_features, range(count))):
+        raise BadRequest("features", "send features either by columns or in each candidate, not both")
+    if request.bids is not None:
+        if candidates.bids is not None:
+            raise BadRequest("bids", "send bids either as a column or in each candidate, not both")
+        candidates.bids = np.array(request.bids)
+    candidates.columns = columns
 
 
 def _id_keys(ids: Sequence[Any], suffix: str) -> Array:

@@ -108,11 +108,11 @@ class Resolver:
             self.catalog[name].take(self.places[rows]), None if len(rows) == len(self.ids) else rows
         )
 
-    def features(self) -> Table:
-        """Every item feature, where the sources hold parsed values."""
+    def features(self, names: Iterable[str]) -> Table:
+        """Where the sources hold parsed values."""
         return {
-            name: first_supplied(self.sources(name), len(self.ids), partial(feature.missing, 1))
-            for name, feature in self.spec.item.items()
+            name: first_supplied(self.sources(name), len(self.ids), partial(self.spec.item[name].missing, 1))
+            for name in names
         }
 
     def is_catalog_only(self) -> Array:

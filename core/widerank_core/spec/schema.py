@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, ValidationError, model_validator
 
 from widerank_core.errors import shown, suggestion
 from widerank_core.features.feature import Feature
@@ -29,6 +29,7 @@ def _check_encoding(name: str) -> str:
 
 
 Rate = Annotated[float, Field(gt=0)]
+Layers = Annotated[tuple[Annotated[int, Field(ge=1, le=16384)], ...], Field(min_length=1)]
 Penalty = Annotated[float, Field(ge=0)]
 
 
@@ -86,7 +87,7 @@ class Cross(Section):
 class Architecture(Section):
     kind: Literal["wide_and_deep", "wide", "deep"] = "wide_and_deep"
     embedding_dim: int = Field(16, ge=1, le=1024)
-    hidden: tuple[Annotated[int, Field(ge=1, le=16384)], ...] = Field((256, 128, 64), min_length=1)
+    hidden: Layers = (256, 128, 64)
 
     @property
     def has_wide(self) -> bool:
@@ -129,12 +130,24 @@ class Training(Section):
 class Live(Section):
     delay: Seconds = 60
     window: Seconds = 1800
-    expiry: Annotated[Seconds, Field(gt=0)] = 90 * 86_400
+    expiry: Annotated[Seconds, Field(gt=0)] = 365 * 86_400
     max_users: int = Field(5_000_000, ge=1)
+
+
+def _as_distill(value: object) -> object:
+    if isinstance(value, list | tuple):
+        try:
+            return TypeAdapter(Layers).validate_python(value)
+        except ValidationError:
+            pass
+    elif (word := str(value).lower()) in ("auto", "true", "false"):
+        return word != "false" and "auto"
+    raise SpecProblem("should be auto, false, or the layers, such as [64, 32]")
 
 
 class Export(Section):
     precision: Literal["float32", "int8"] = "float32"
+    distill: Annotated[Literal["auto", False] | Layers | None, BeforeValidator(_as_distill)] = None
 
 
 class Spec(Section):

@@ -68,6 +68,7 @@ class Manifest(Record):
     logit_scale: float = 1.0  # Calibration multiplies the stored weights' logit by it, before the bias.
     # The logit that each display position adds, by `position_slots`. Empty where the spec has no `position`.
     position_logits: tuple[float, ...] = ()
+    student: tuple[int, ...] = ()  # The layers that are served, if they were distilled from the trained ones.
     hyperparameters: dict[str, Any]
     metrics: dict[str, float | int | None]
     training_rows: int

@@ -126,12 +126,12 @@ def _impression(events: EventLog, answer: _Answer, request_id: str, now: float) 
             context[name] = (
                 column.values[0].tolist() if column.offsets is None else written_keys(column.values)
             )
-    candidates = list(map(request.candidates.__getitem__, order))
-    for place, row in enumerate(order if used.candidates.changed else ()):
-        if row in used.candidates.changed:
-            sent = candidates[place]
-            sent = sent if isinstance(sent, Candidate) else Candidate(sent)
-            candidates[place] = msgspec.structs.replace(sent, features=used.candidates.with_changes(row))
+    sent, candidates = used.candidates, list(map(request.candidates.__getitem__, order))
+    for place, row in enumerate(order if sent.changed or sent.columns or request.bids else ()):
+        if sent.columns or request.bids or row in sent.changed:
+            own = own if isinstance(own := candidates[place], Candidate) else Candidate(own)
+            bid = request.bids[row] if request.bids else own.bid
+            candidates[place] = Candidate(own.id, sent.with_changes(row), bid, own.extra)
     impression = Impression(
         format=LOG_FORMAT,
         request_id=request_id,

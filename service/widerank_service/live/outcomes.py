@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -17,7 +16,7 @@ from widerank_core.features.feature import Feature, sound_values
 from widerank_core.features.kinds.category import category, category_keys
 from widerank_core.features.vocabulary import find
 from widerank_core.live.definitions import Outcomes, definitions, source_features
-from widerank_core.sources.resolver import Resolver, Supplied, by_name, first_supplied
+from widerank_core.sources.resolver import Resolver, Supplied, by_name
 from widerank_core.spec.schema import Spec
 from widerank_service.live.records import RankingRecord
 from widerank_service.live.tail import Served
@@ -112,8 +111,4 @@ def _item_features(
         for name, (values, rows) in by_name(sent, lambda name, _: name in names).items()
     }
     places = find(catalog[str(spec.item_id)].values, keys) if catalog else np.full(len(keys), -1)
-    resolver = Resolver(spec, Column(keys), inline, catalog, places)
-    return {
-        name: first_supplied(resolver.sources(name), len(keys), partial(spec.item[name].missing, 1))
-        for name in names
-    }
+    return Resolver(spec, Column(keys), inline, catalog, places).features(names)

@@ -261,28 +261,25 @@ class RedisVocabularies:
         }
         self._files: dict[str, Array] = {}
 
-    def lookup(self, queries: Sequence[Query]) -> list[Array]:
-        if sum(len(keys) for _, keys in queries) > MOST_KEYS_FOR_REDIS:
-            return self._from_files(queries)
-        asked = [(table, keys.tolist(), 64 - _bits(self.sizes[table])) for table, keys in queries]
+    def lookup(self, query: Query) -> Array:
+        if len(query.keys) > MOST_KEYS_FOR_REDIS:
+            return self._from_files(query)
+        asked = [(table, keys.tolist(), 64 - _bits(self.sizes[table])) for table, keys in query.by_table()]
         wanted = [(table, list({key >> shift for key in keys})) for table, keys, shift in asked]
-        if (answers := self._redis.fetch(wanted)) is not None:
-            found = (
-                dict(zip(numbers, buckets, strict=True))
-                for (_, numbers), buckets in zip(wanted, answers, strict=True)
-            )
-            return [
-                np.array([_index_in(buckets[key >> shift], key) for key in keys], np.int64)
-                for (_, keys, shift), buckets in zip(asked, found, strict=True)
-            ]
-        self._redis.fallbacks += 1
-        return self._from_files(queries)
+        if (answers := self._redis.fetch(wanted)) is None:
+            self._redis.fallbacks += 1
+            return self._from_files(query)
+        indices = []
+        for (_, keys, shift), (_, numbers), buckets in zip(asked, wanted, answers, strict=True):
+            by_number = dict(zip(numbers, buckets, strict=True))
+            indices += [_index_in(by_number[key >> shift], key) for key in keys]
+        return np.array(indices, np.int64)
 
-    def _from_files(self, queries: Sequence[Query]) -> list[Array]:
+    def _from_files(self, query: Query) -> Array:
         files = self._files
-        for table in {table for table, _ in queries} - files.keys():
+        for table in set(query.tables) - files.keys():
             files[table] = self.bundle.vocabulary(table)
-        return ArrayVocabularies(files).lookup(queries)
+        return ArrayVocabularies(files).lookup(query)
 
     def close_files(self) -> None:
         self._files = {}

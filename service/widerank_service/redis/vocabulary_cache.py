@@ -1,8 +1,7 @@
 """A bounded cache of vocabulary indices. Tables are named by their content, so it cannot go stale."""
 
 import threading
-from collections.abc import Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate, compress
 
 import numpy as np
 
@@ -58,25 +57,19 @@ class IndexCache:
 class CachedVocabularies:
     """Asks its source once per call, and only for what the cache lacks."""
 
-    def __init__(self, cache: IndexCache, source: Vocabularies, tables: Sequence[str]) -> None:
+    def __init__(self, cache: IndexCache, source: Vocabularies) -> None:
         self._cache, self._source = cache, source
-        self._salts = {table: int(table[:16], 16) for table in tables}
 
-    def lookup(self, queries: Sequence[Query]) -> list[Array]:
-        if not queries:
-            return []
-        sizes = [len(keys) for _, keys in queries]
-        if sum(sizes) > MOST_KEYS_FOR_REDIS:  # They would only flush the cache.
-            return self._source.lookup(queries)
-        bounds = [0, *accumulate(sizes)]
-        keys = np.concatenate([keys for _, keys in queries])
-        tags = keys ^ np.array([self._salts[table] for table, _ in queries], np.uint64).repeat(sizes)
+    def lookup(self, query: Query) -> Array:
+        if len(query.keys) > MOST_KEYS_FOR_REDIS:  # They would only flush the cache.
+            return self._source.lookup(query)
+        tags = query.tags()
         indices, absent = self._cache.get(tags)
         if len(absent):
-            cuts = pairwise(absent.searchsorted(bounds).tolist())
-            misses = [
-                (table, keys[absent[a:b]]) for (table, _), (a, b) in zip(queries, cuts, strict=True) if a < b
-            ]
-            found = indices[absent] = np.concatenate(self._source.lookup(misses))
+            sizes = np.diff(absent.searchsorted([0, *accumulate(query.sizes)])).tolist()
+            misses = Query(
+                tuple(compress(query.tables, sizes)), list(filter(None, sizes)), query.keys[absent]
+            )
+            found = indices[absent] = self._source.lookup(misses)
             self._cache.put(tags[absent], found)
-        return [indices[start:stop] for start, stop in pairwise(bounds)]
+        return indices

@@ -136,6 +136,8 @@ class ModelWatcher:
                 if scorer.tables.files == files:
                     return scorer
                 loaded, live = scorer.loaded, scorer.state
+        if self.redis and self.redis.problem:
+            self.redis.sync()
         loaded = loaded or LoadedVersion(bundle, version, self._vocabularies)
         live = live or self._open_state(loaded)
         scorer = Scorer(loaded, files, declared_in(state), self._runner, self._settings.item_cache_mb, live)
@@ -143,9 +145,9 @@ class ModelWatcher:
         if isinstance(live, ServedState):
             live.catalog = scorer.tables.items
             self._build(live)
-        filled, deadline = scorer.fill_cache(0), time.monotonic() + _WARM_SECONDS
+        filled, deadline = scorer.items.fill_cache(0), time.monotonic() + _WARM_SECONDS
         while filled is not None and time.monotonic() < deadline:
-            filled = scorer.fill_cache(filled)
+            filled = scorer.items.fill_cache(filled)
         if filled is not None:
             threading.Thread(target=self._keep_filling, args=(scorer, filled), daemon=True).start()
         return scorer
@@ -157,7 +159,6 @@ class ModelWatcher:
             raise WiderankError(NEEDS_LOG_DIR)
         self.has_live_features = True
         if self.redis:
-            self.redis.sync()
             return ServedState(loaded, log_dir, "redis", partial(RedisStateStore, self.redis))
         folder = Path(os.environ[STATE_FOLDER])
         return ServedState(loaded, log_dir, str(folder), lambda name: EmbeddedStore(folder / name))
@@ -179,15 +180,21 @@ class ModelWatcher:
         """At half speed, to leave room for requests; and no longer than the scorer serves."""
         swapped_by = time.monotonic() + _RETRY_SECONDS
         while filled is not None:
-            started, filled = time.monotonic(), scorer.fill_cache(filled)
+            started, filled = time.monotonic(), scorer.items.fill_cache(filled)
             time.sleep(time.monotonic() - started)
             if started > swapped_by and not (self._deployment and scorer in self._deployment.scorers):
                 return
 
     def _vocabularies(self, bundle: Bundle) -> Vocabularies:
-        """With live features, a request's one round trip is for the state, on which its look-ups depend."""
-        uses_redis = not bundle.manifest.spec.live_features
-        source = self.redis.vocabularies(bundle) if self.redis and uses_redis else from_folder(bundle)
-        return CachedVocabularies(
-            self.index_cache, source, [field.table for field in bundle.manifest.layout.vocabularies]
-        )
+        """Those that fit in the cache are held whole, and then need no look-up in Redis.
+
+        With live features, a request's one round trip is for the state, on which its look-ups depend.
+        """
+        values = sum(field.size for field in bundle.manifest.layout.vocabularies)
+        if (
+            not self.redis
+            or bundle.manifest.spec.live_features
+            or values <= self._settings.vocabulary_cache_entries
+        ):
+            return from_folder(bundle)
+        return CachedVocabularies(self.index_cache, self.redis.vocabularies(bundle))

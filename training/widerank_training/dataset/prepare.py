@@ -47,7 +47,7 @@ from widerank_training.dataset.totals import Totals
 from widerank_training.dataset.unfamiliar import UnfamiliarValues
 
 _VALUES_AT_ONCE = 10_000_000
-_STORED_TRAINING_ROWS = 8_192  # For the scales of int8.
+_STORED_TRAINING_ROWS = 50_000  # For distillation, and the scales of int8.
 _LARGE_LOG_ROWS = 300_000
 
 

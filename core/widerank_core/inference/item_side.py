@@ -1,0 +1,152 @@
+"""All that depends on a request's candidates alone: from the cache where it can be, and else computed."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from widerank_core.budget import check_parsing_budget
+from widerank_core.column import Array, Column, Table, row_count, slice_rows
+from widerank_core.features.crosses import keys_for_crosses, split_by_cross_terms
+from widerank_core.features.vocabulary import KeyIndex
+from widerank_core.inference.item_cache import ItemCache
+from widerank_core.inference.item_outputs import ItemOutputs, pack_keys
+from widerank_core.inference.loaded_version import LoadedVersion
+from widerank_core.inference.number_shares import NumberShares, separable_numbers
+from widerank_core.inference.parallel import ParallelRunner
+from widerank_core.inference.request_parser import Candidates, Declared
+from widerank_core.sources.resolver import Resolver
+
+_FILL_ROWS = 512
+
+
+@dataclass(slots=True)
+class _Uncached:
+    rows: Array
+    tags: Array | None  # None keeps them out of the cache.
+    table: Table
+    is_unknown: Array
+    will_return: Array
+    # If only numbers are overridden: the same items as the catalog has them, and its values of these numbers.
+    plain: "PendingItems | None" = None
+    overridden: Table | None = None
+
+
+@dataclass(slots=True)
+class PendingItems:
+    """Candidates that wait for their vocabulary look-up, which they share with the context."""
+
+    cached: list[Array] | None
+    uncached: _Uncached | None = None
+    is_explained: bool = False
+
+    @property
+    def to_compute(self) -> Table:
+        if not self.uncached:
+            return {}
+        return self.uncached.plain.to_compute if self.uncached.plain else self.uncached.table
+
+    @property
+    def misses(self) -> int:
+        return len(self.uncached.rows) if self.uncached else 0
+
+
+class ItemSide:
+    def __init__(
+        self, loaded: LoadedVersion, catalog: Table, runner: ParallelRunner, cache_bytes: int
+    ) -> None:
+        self._loaded, self._spec, self._model, self._runner = loaded, loaded.spec, loaded.model, runner
+        self._catalog = catalog
+        self._index = KeyIndex(catalog[str(self._spec.item_id)].values if catalog else np.empty(0, np.uint64))
+        self.counters = [d for d in loaded.live_features if d.name in self._spec.item]
+        blank = self._outputs_for({name: feature.missing(1) for name, feature in self._spec.item.items()})
+        self._cache = ItemCache(blank.arrays(), cache_bytes)
+        self._shares = {
+            name: NumberShares(loaded, name, self._outputs_for)
+            for name in (separable_numbers(loaded) & catalog.keys())
+        }
+
+    def gather(
+        self, candidates: Candidates, declared: Declared, now: float, is_explained: bool
+    ) -> PendingItems:
+        """The cache holds only the sum of an item's wide terms, so an explanation goes past it."""
+        is_cached = not (is_explained or candidates.columns)
+        cached, rows = (
+            self._cache.get(candidates.tags) if is_cached else (None, np.arange(len(candidates.keys)))
+        )
+        if not len(rows):
+            return PendingItems(cached)
+        keys, inline = candidates.keys.take(rows), self._loaded.parser.inline(candidates, rows, declared)
+        resolver = Resolver(self._spec, Column(keys), inline, self._catalog, self._index.find(keys))
+        if self._spec.clock_feature in self._spec.item:
+            resolver.request_times = Column(np.full(len(rows), now))
+        check_parsing_budget()
+        is_unknown, will_return = resolver.is_unknown(), resolver.is_catalog_only()
+        for place, row in enumerate(rows.tolist() if candidates.changed else ()):
+            if (changed := candidates.changed.get(row)) and not candidates.sends_features(row):
+                is_unknown[place], will_return[place] = changed.is_deleted, True
+        uncached = partial(_Uncached, rows, candidates.tags.take(rows) if is_cached else None)
+        if is_explained or not inline or not inline.keys() <= self._shares.keys():
+            table = resolver.features(self._spec.item)
+            return PendingItems(cached, uncached(table, is_unknown, will_return), is_explained)
+        plain = self.gather(Candidates((), keys, keys), declared, now, is_explained)
+        new, old = resolver.features(inline), replace(resolver, inline={}).features(inline)
+        return PendingItems(cached, uncached(new, is_unknown, will_return, plain, old))
+
+    def complete(self, pending: PendingItems, indices: Array) -> ItemOutputs:
+        """`indices` answers the encoder's query for `pending.to_compute`."""
+        if not (uncached := pending.uncached):
+            return ItemOutputs.of_arrays(pending.cached or ())
+        if uncached.plain:
+            outputs = self.complete(uncached.plain, indices)
+            for name, old in (uncached.overridden or {}).items():
+                self._shares[name].exchange(outputs, old.values, uncached.table[name].values)
+        else:
+            outputs = self._compute(uncached.table, len(uncached.rows), indices, pending.is_explained)
+        outputs.is_unknown = uncached.is_unknown
+        if uncached.tags is not None:
+            self._cache.put(uncached.tags, outputs.arrays(), uncached.will_return)
+        if not pending.cached:
+            return outputs
+        for array, part in zip(pending.cached, outputs.arrays(), strict=True):
+            array[uncached.rows] = part
+        return ItemOutputs.of_arrays(pending.cached)
+
+    def _compute(self, items: Table, count: int, indices: Array, is_explained: bool = False) -> ItemOutputs:
+        encoder, sessions = self._model.encoders["item"], self._model.sessions
+        encoded = encoder.encode(items, count, indices)
+        ragged = [column for column in encoded.lists + encoded.crosses if column.offsets is not None]
+        half, wide = self._runner.run(
+            lambda start, stop: sessions.side("item", encoded.slice(start, stop)),
+            count,
+            self._loaded.item_cost,
+            sum(column.lengths.max() for column in ragged),
+        )
+        if not is_explained:
+            wide = np.einsum("ij->i", wide, dtype=np.float64).astype(np.float32)[:, None]
+        keys = keys_for_crosses(self._model.paired["item"], items).values()
+        counters = np.empty((count, len(self.counters), 2), np.float32)
+        for place, definition in enumerate(self.counters):
+            counters[:, place] = items[definition.name].values
+        return ItemOutputs(
+            half, wide, encoder.coverage(encoded), np.zeros(count, bool), counters, list(map(pack_keys, keys))
+        )
+
+    def _outputs_for(self, items: Table) -> ItemOutputs:
+        indices = self._model.vocabularies.lookup(self._model.encoders["item"].query(items))
+        return self._compute(items, row_count(items) or 1, indices)
+
+    def fill_cache(self, start: int) -> int | None:
+        """Cache a few catalog items from `start` on. Returns where to go on, or None when that is all.
+
+        A catalog that does not fit in the cache is left to be cached on demand.
+        """
+        spec, total = self._spec, row_count(self._catalog)
+        if not start < total <= self._cache.capacity:
+            return None
+        items = slice_rows(self._catalog, start, min(start + _FILL_ROWS, total))
+        items |= {name: f.missing(row_count(items)) for name, f in spec.item.items() if name not in items}
+        piece = next(split_by_cross_terms(items, self._loaded.list_crosses["item"], _FILL_ROWS))
+        tags = piece[str(spec.item_id)].values
+        self._cache.put(tags, self._outputs_for(piece).arrays(), np.ones(len(tags), bool))
+        return start + len(tags)
