@@ -6,7 +6,7 @@ from typing import Literal
 
 from widerank.outcome import Outcome
 from widerank.releases import make_live, prepare_tables
-from widerank_core.column import slice_rows
+from widerank_core.column import Array, slice_rows
 from widerank_core.errors import Refused, WiderankError
 from widerank_core.features.target_statistics import CountTable
 from widerank_core.inference.loaded_version import LoadedVersion
@@ -17,7 +17,8 @@ from widerank_core.progress import say
 from widerank_core.spec.schema import Spec
 from widerank_core.store.bundle import REPORT, TRAINING_STATE, Bundle, write_vocabularies
 from widerank_core.store.store import Store
-from widerank_export.export import Exporter
+from widerank_core.weights import Weights
+from widerank_export.export import Exporter, TooCoarse
 from widerank_training.dataset.state import TrainingState
 from widerank_training.evaluation.evaluate import Evaluator, measure_rows
 from widerank_training.evaluation.evidence import Evidence
@@ -78,16 +79,27 @@ def _export(folder: Path, trained: Bundle, spec: Spec) -> tuple[OnnxModel, tuple
         Teacher(spec, manifest.layout, tables, counts, weights),
         state.sample("training", spec),
     )
-    weights = distilled(teacher, training, validation)
-    student = () if weights is teacher.weights else tuple(len(layer.bias) for layer in weights.layers[:-1])
-    exporter = Exporter(folder, manifest.layout, tables, weights)
-    rows = slice_rows(validation, 0, _PARITY_ROWS)
-    model = exporter.float32(rows, tensorflow_logits(manifest.layout, tables, counts, weights, rows))
-    if spec.export.precision == "int8":
-        model = exporter.int8(
+
+    def export(weights: Weights[Array]) -> OnnxModel:
+        exporter, rows = (
+            Exporter(folder, manifest.layout, tables, weights),
+            slice_rows(validation, 0, _PARITY_ROWS),
+        )
+        model = exporter.float32(rows, tensorflow_logits(manifest.layout, tables, counts, weights, rows))
+        if spec.export.precision == "float32":
+            return model
+        return exporter.int8(
             model, training, lambda of: Evaluator(of.logits, manifest.position_logits).loss(validation)
         )
-    return model, student
+
+    if student := distilled(teacher, training, validation):
+        try:
+            return export(student), tuple(len(layer.bias) for layer in student.layers[:-1])
+        except TooCoarse:
+            if isinstance(spec.export.distill, tuple):
+                raise
+            say("The student loses too much in int8, so the trained layers are served")
+    return export(weights), ()
 
 
 def release(store: Store, version: int, promotion: Promotion) -> Outcome:

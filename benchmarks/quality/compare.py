@@ -2,11 +2,10 @@
 
 import multiprocessing
 import os
+import shutil
 import sys
-import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -14,6 +13,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 from benchmarks.common import WORK, print_machine, print_table, train, widerank
 from benchmarks.quality.sets import data_sets
+from widerank_core.store.store import Store
 
 SEEDS = (0, 1, 2)
 PEERS = {
@@ -29,26 +29,21 @@ def take_a_cpu(cpus):
     os.environ |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 
+def trained(data_set, kind="wide_and_deep", seed=0):
+    """The store, and the seconds that training took."""
+    shutil.rmtree(store := store_of(data_set, kind, seed), ignore_errors=True)
+    settings = ["--set", f"model.kind={kind}", "--set", f"training.seed={seed}"]
+    return store, train(store, data_set.spec, data_set.train, *settings)["seconds"]
+
+
+def store_of(data_set, kind="wide_and_deep", seed=0):
+    return WORK / "quality" / f"{data_set.name}-{kind}-{seed}"
+
+
 def ours(data_set, kind, seed):
-    with tempfile.TemporaryDirectory(dir=WORK) as folder:
-        store = Path(folder) / "models"
-        outcome = train(
-            store,
-            data_set.spec,
-            data_set.train,
-            "--set",
-            f"model.kind={kind}",
-            "--set",
-            f"training.seed={seed}",
-        )
-        measured = widerank("evaluate", data_set.test, "--store", store)
-    result = (
-        measured["auc"],
-        measured["log_loss"],
-        outcome["seconds"],
-        measured["calibration_slope"],
-        measured["ece"],
-    )
+    store, seconds = trained(data_set, kind, seed)
+    measured = widerank("evaluate", data_set.test, "--store", store)
+    result = measured["auc"], measured["log_loss"], seconds, measured["calibration_slope"], measured["ece"]
     print(
         data_set.name,
         kind,
@@ -58,6 +53,17 @@ def ours(data_set, kind, seed):
         flush=True,
     )
     return result
+
+
+def student_beside_teacher(data_set):
+    """Of the first seed."""
+    store = store_of(data_set)
+    widerank("export", "--store", store, "--set", "export.distill=false", "--no-promote")
+    measured = (
+        widerank("evaluate", data_set.test, "--store", store, "--version", version) for version in (1, 2)
+    )
+    layers = "-".join(map(str, Store(store).bundle(1).manifest.student)) or "none"
+    return [data_set.name, layers, *(cell(of["auc"], of["log_loss"]) for of in measured)]
 
 
 def peer(data_set, name):
@@ -121,6 +127,10 @@ def main(names):
         "Default settings: mean and range of three seeds",
         ["Set", "AUC", "Log loss", "Calibration slope", "ECE", "Longest run, s"],
         rows,
+    )
+    header = ["Set", "Student", "As served", "Teacher"]
+    print_table(
+        "Distillation: AUC / log loss", header, [student_beside_teacher(s) for s in sets if s.is_real]
     )
     results = {"Wide & Deep": [of_set.mean(axis=0) for of_set in both]}
     results |= {name: [job.result() for job in jobs] for name, jobs in (parts | others).items()}

@@ -19,14 +19,14 @@ BUDGET_MS = 10
 STAGES = ("queue", "decode", "parse", "items", "lookup", "halves", "pairs", "rank", "respond")
 _ROUNDS, _MOST_PER_ROUND, _SECONDS_PER_ROUND = 10, 50, 0.1
 _RATE_CANDIDATES, _RATE_SECONDS = 200, 3
-_OURS = ("By id", "By id, new prices", "Inline", "Inline, all new")
+_OURS = ("By id", "By id, new prices", "Inline", "Inline, new prices", "Inline, never seen")
 _SAME_SCORES = (
     ("By id", "Inline"),
     ("By id", "MLServer, distilled"),
     ("By id, not distilled", "MLServer"),
     ("Textbook", "MLServer"),
 )
-_CHARTED = {"By id": "#1746b0", "Inline, all new": "#6aa5f0", "MLServer": "#d0543a", "Textbook": "#8a93a3"}
+_CHARTED = {"By id": "#1746b0", "Inline, new prices": "#6aa5f0", "MLServer": "#d0543a", "Textbook": "#8a93a3"}
 
 
 def check_scores(running, requests):
@@ -44,8 +44,9 @@ def in_turns(running, requests, count):
     """Each contender's p50 and p99. They take short turns, so that a noisy moment hits all alike."""
     times = defaultdict(list)
     for _ in range(_ROUNDS):
+        drawn = [requests.draw(count) for _ in range(_MOST_PER_ROUND + 1)]
         for name, contender in running.items():
-            turn, spent = contender.times(requests.draw(count) for _ in range(_MOST_PER_ROUND + 1)), 0
+            turn, spent = contender.times(drawn), 0
             next(turn)
             for milliseconds in turn:
                 times[name].append(milliseconds)
@@ -72,7 +73,7 @@ def stage_times(contender, requests, count):
             [contender.server.metric("widerank_stage_seconds_sum", stage=stage) for stage in STAGES]
         )
 
-    before, times = totals(), list(contender.times(requests.draw(count) for _ in range(200)))
+    before, times = totals(), list(contender.times([requests.draw(count) for _ in range(200)]))
     return [f"{seconds * 1e6 / len(times):.0f}" for seconds in totals() - before]
 
 

@@ -1,18 +1,16 @@
-"""What threads gain, what logging costs, and MovieLens-100K over HTTP."""
+"""What threads gain, what logging costs, and MovieLens-1M over HTTP."""
 
-import csv
-import gzip
-import json
-import os
-import shutil
 import tempfile
 from functools import partial
-from pathlib import Path
 
+import msgspec
 import numpy as np
+import pyarrow.parquet as pq
 
 from benchmarks.client import Connection
-from benchmarks.common import ROOT, WORK, print_table, widerank
+from benchmarks.common import print_table
+from benchmarks.quality.compare import store_of, trained
+from benchmarks.quality.sets import data_sets
 from benchmarks.serving.contenders import ALL_CPUS, SERVER_CPU, Contender
 from benchmarks.serving.latency import in_turns
 from benchmarks.serving.workload import trained_store
@@ -59,26 +57,30 @@ def logging(requests):
 
 
 def movielens(_):
-    if not (data := os.environ.get("WIDERANK_DATA")):
-        print("\nSkipped MovieLens-100K: WIDERANK_DATA is not set.")
+    if not (sets := list(data_sets(["movielens-1m"]))):
         return
-    folder, store, random = Path(data) / "movielens-100k", WORK / "movielens", np.random.default_rng(0)
-    shutil.rmtree(store, ignore_errors=True)
-    widerank("train", ROOT / "examples/movielens.yaml", "--train", folder / "train.csv.gz", "--store", store)
-    with gzip.open(folder / "test.csv.gz", "rt") as ratings, (folder / "movies.csv").open() as catalog:
-        rows, movies = list(csv.DictReader(ratings)), list(csv.DictReader(catalog))
-    candidates = [
-        {"id": m["movie_id"], "features": {"year": m["year"], "genres": m["genres"].split("|")}}
-        for m in movies
-    ]
-    names, answers = ("user_id", "age", "gender", "occupation", "zip", "liked_movies"), []
+    store = store_of(sets[0]) if store_of(sets[0]).exists() else trained(sets[0])[0]
+    spec, rows, random = sets[0].spec, pq.read_table(sets[0].test).to_pylist(), np.random.default_rng(0)
+    movies = {
+        row["movie_id"]: {"id": row["movie_id"], "features": {n: row[n] for n in spec["item"]}}
+        for row in rows
+    }
+    candidates, results = np.array(list(movies.values())), []
     with Service(store, cpus=SERVER_CPU) as service, Connection(service.port) as connection:
-        for row in random.choice(rows, 2000):
-            request = {
-                "context": {n: row[n] for n in names},
-                "candidates": list(random.choice(candidates, 200, replace=False)),
-            }
-            answers.append(connection.post(json.dumps(request).encode()))
-    assert all(answer.status == 200 for answer in answers)
-    p50, p99 = np.percentile([answer.milliseconds for answer in answers], [50, 99])
-    print(f"\nMovieLens-100K, 200 movies with their features: p50 {p50:.2f} ms, p99 {p99:.2f} ms")
+        for count in (200, 1000):
+            answers = []
+            for row in random.integers(len(rows), size=500):
+                context = {name: rows[row][name] for name in spec["context"]}
+                request = {
+                    "context": context,
+                    "candidates": list(random.choice(candidates, count, replace=False)),
+                }
+                answers.append(connection.post(msgspec.json.encode(request)))
+            assert all(answer.status == 200 for answer in answers)
+            results.append(
+                [
+                    f"{count:,}",
+                    "{:.2f} / {:.2f}".format(*np.percentile([a.milliseconds for a in answers], [50, 99])),
+                ]
+            )
+    print_table("MovieLens-1M, with the movies' features inline", ["Candidates", "p50 / p99, ms"], results)

@@ -132,9 +132,13 @@ class Requests:
         )
 
     def changing(self, context, items):
-        """Inline, with a price that no request has had before, so that no cache can help."""
+        """Inline, with a price that no request has had before."""
         price = b'"price":%.9f,"rating"' % self._random.uniform(1, 200)
         return re.sub(rb'"price":[0-9.]+,"rating"', price, self.inline(context, items))
+
+    def never_seen(self, context, items):
+        """Inline, with a category that no request has had before either, so that no cache can help."""
+        return self.changing(context, items).replace(b'"a0":"', b'"a0":"%d' % self._random.integers(10**9))
 
     def inline(self, context, items):
         return msgspec.json.encode(

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+_ZERO = np.zeros(1, np.int64)
 
 
 @dataclass(slots=True)
@@ -21,7 +22,7 @@ class Column:
     @classmethod
     def of_lists(cls, values: Array, lengths: Array, weights: Array | None = None) -> "Column":
         offsets = np.zeros(len(lengths) + 1, np.int64)
-        np.cumsum(lengths, out=offsets[1:])
+        np.add.accumulate(lengths, out=offsets[1:])
         return cls(values, offsets, weights)
 
     @classmethod
@@ -34,7 +35,13 @@ class Column:
         weights = None
         if any(column.weights is not None for column in columns):
             weights = np.concatenate([column.weights_or_ones for column in columns])
-        return cls.of_lists(values, np.concatenate([column.lengths for column in columns]), weights)
+        offsets, end = [_ZERO], 0
+        for column in columns:
+            start, end = end, end + len(column.values)
+            offsets.append(
+                np.arange(start + 1, end + 1) if column.offsets is None else column.offsets[1:] + start
+            )
+        return cls(values, np.concatenate(offsets), weights)
 
     def __len__(self) -> int:
         return len(self.values) if self.offsets is None else len(self.offsets) - 1

@@ -8,7 +8,7 @@ import xxhash
 
 from widerank_core.column import Array
 
-GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+GOLDEN = np.array(0x9E3779B97F4A7C15, np.uint64)  # NumPy would convert a scalar on every use.
 
 
 def text_key(text: str) -> int:

@@ -27,6 +27,10 @@ INT8_TOLERANCE = 0.002
 _ROWS_FOR_SCALES = 8_192
 
 
+class TooCoarse(WiderankError):
+    """Int8 costs these weights too much quality."""
+
+
 @dataclass(frozen=True)
 class Exporter:
     folder: Path
@@ -71,7 +75,7 @@ class Exporter:
         change = after / before - 1
         outcome = f"int8 changes the validation log loss from {before:.5f} to {after:.5f} ({change:+.3%})"
         if not after <= before * (1 + INT8_TOLERANCE):
-            raise WiderankError(
+            raise TooCoarse(
                 f"{outcome}, past the limit of {INT8_TOLERANCE:.1%}; pass --set export.precision=float32"
             )
         say(outcome)

@@ -14,23 +14,30 @@ from widerank_core.features.field import Field
 from widerank_core.features.layout import CrossField
 from widerank_core.hashing import GOLDEN, text_key
 
-_HALF = np.uint64(32)
+_HALF = np.array(32, np.uint64)
 _TERMS_PER_PIECE = 2_000_000
 
 
 def keys_for_crosses(fields: Sequence[Field], table: Table) -> Table:
-    columns = ((field, table[field.feature]) for field in fields)
-    return {f.feature: cross_keys(f.feature, c.with_values(f.cross_values(c.values))) for f, c in columns}
+    keys = {}
+    for field in fields:
+        column = table[name := field.feature]
+        keys[name] = Column(_salted(name, field.cross_values(column.values)), column.offsets)
+    return keys
 
 
 def cross_keys(feature: str, column: Column) -> Column:
-    """Salt a feature's category keys or bucket numbers."""
-    return column.with_values(column.values.view(np.uint64) * _salt(feature))
+    return column.with_values(_salted(feature, column.values))
+
+
+def _salted(feature: str, keys_or_buckets: Array) -> Array:
+    salted: Array = keys_or_buckets.view(np.uint64) * _salt(feature)
+    return salted
 
 
 @cache
-def _salt(feature: str) -> np.uint64:
-    return np.uint64(text_key(feature) | 1)
+def _salt(feature: str) -> Array:
+    return np.array(text_key(feature) | 1, np.uint64)
 
 
 def combinations(members: Sequence[Column]) -> Column:

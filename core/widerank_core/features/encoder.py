@@ -13,7 +13,7 @@ from widerank_core.features.crosses import (
 )
 from widerank_core.features.field import FIRST_VALUE_INDEX, Field
 from widerank_core.features.layout import Layout
-from widerank_core.features.target_statistics import CountTable, statistic_inputs, statistic_keys
+from widerank_core.features.target_statistics import CountTable, served_inputs, statistic_keys
 from widerank_core.features.vocabulary import Query, Vocabularies
 
 _COVERAGE_ROWS = 50_000
@@ -84,7 +84,7 @@ class Encoder:
         keys = keys_for_crosses(self._crossed, table)
         return Encoded(
             indices=np.add(singles.T, self._offsets, order="C"),
-            dense=np.concatenate(dense, axis=1) if dense else np.empty((count, 0), np.float32),
+            dense=_side_by_side(dense, count),
             lists=lists,
             crosses=[cross_indices(cross, keys) for cross in layout.crosses],
             statistics=encode_statistics(layout, self._counts, keys, table, count),
@@ -105,14 +105,18 @@ class Encoder:
 def encode_statistics(
     layout: Layout, counts: CountTable, cross_keys: Table, counters: Table, count: int
 ) -> Array:
-    if not layout.statistics:
-        return np.empty((count, 0), np.float32)
-    found = counter_counts(layout, counters, count)
+    parts = []
     if layout.target_statistics:
-        found = np.concatenate(
-            [counts.lookup(statistic_keys(layout.target_statistics, cross_keys)), found], axis=1
-        )
-    return statistic_inputs(found[..., 0], found[..., 1], found[..., 0], layout.click_rate)
+        parts.append(counts.inputs(statistic_keys(layout.target_statistics, cross_keys), layout.click_rate))
+    if layout.counters:
+        parts.append(served_inputs(counter_counts(layout, counters, count), layout.click_rate))
+    return _side_by_side(parts, count)
+
+
+def _side_by_side(parts: list[Array], count: int) -> Array:
+    if len(parts) > 1:
+        return np.concatenate(parts, axis=1)
+    return parts[0] if parts else np.empty((count, 0), np.float32)
 
 
 def counter_counts(layout: Layout, table: Table, count: int) -> Array:

@@ -24,6 +24,7 @@ NEW_VALUE = np.array([0, 0, 0, 1], np.float32)  # Its inputs.
 _NUMBER_BITS = np.uint64(8)
 _PRIOR_ROWS = (2, 20)
 _WIDEST_LOG_ODDS, _LARGEST_LOG_COUNT = 4, 10  # They fill an input's range, which is from -1 to 1.
+_MOST_PREPARED_KEYS = 2**20
 _FILES = ("statistics/keys.npy", "statistics/counts.npy")
 
 
@@ -32,6 +33,7 @@ class CountTable:
     keys: Array = field(default_factory=lambda: np.empty(0, np.uint64))  # Sorted.
     # [keys + 1, 2]: rows and clicks. The last row, of zeros, is for any other key.
     counts: Array = field(default_factory=lambda: np.zeros((1, 2), np.float32))
+    _inputs: dict[float, Array] = field(default_factory=dict, init=False)  # Of every key, by click rate.
 
     @classmethod
     def load(cls, folder: Path) -> "CountTable":
@@ -47,24 +49,49 @@ class CountTable:
 
     def lookup(self, keys: Array) -> Array:
         """The shape of `keys`, and then [rows, clicks]."""
-        return self.counts.take(self._index.find(keys.ravel()).reshape(keys.shape), axis=0)
+        return self.counts.take(self.places(keys), axis=0)
+
+    def places(self, keys: Array) -> Array:
+        return self._index.find(keys.ravel()).reshape(keys.shape)
+
+    def inputs(self, keys: Array, click_rate: float) -> Array:
+        """From [n, statistics] to [n, 4 * statistics]. A small table's are worked out once."""
+        if len(self.keys) > _MOST_PREPARED_KEYS:
+            return served_inputs(self.lookup(keys), click_rate)
+        if click_rate not in self._inputs:
+            self._inputs[click_rate] = served_inputs(self.counts[:, None], click_rate)
+        found = self._inputs[click_rate].take(self.places(keys), axis=0)
+        return found.reshape(len(keys), keys.shape[1] * STATISTIC_INPUTS)
+
+
+def _joined(features: Sequence[str], cross_keys: Table) -> Array:
+    """A feature with one row is shared by all rows."""
+    return reduce(np.bitwise_xor, [cross_keys[name].values for name in features])
+
+
+def _in_56_bits(keys: Array) -> Array:
+    shortened: Array = keys * GOLDEN >> _NUMBER_BITS
+    return shortened
 
 
 def combination_keys(features: Sequence[str], cross_keys: Table) -> Array:
-    """56 bits for each row. A feature with one row is shared by all rows."""
-    keys: Array = reduce(np.bitwise_xor, (cross_keys[name].values for name in features)) * GOLDEN
-    return keys >> _NUMBER_BITS
+    return _in_56_bits(_joined(features, cross_keys))
 
 
 def statistic_keys(statistics: Sequence[Statistic], cross_keys: Table) -> Array:
     """[n, statistics]"""
-    numbers = np.array([statistic.number for statistic in statistics], np.uint64) << NUMBER_SHIFT
-    keys: Array = np.stack([combination_keys(s.features, cross_keys) for s in statistics], axis=1) | numbers
+    numbers = np.array([statistic.number << int(NUMBER_SHIFT) for statistic in statistics], np.uint64)
+    keys: Array = _in_56_bits(np.array([_joined(s.features, cross_keys) for s in statistics])).T | numbers
     return keys
 
 
+def served_inputs(counts: Array, click_rate: float) -> Array:
+    """From [n, statistics, 2], for rows that see all of the counted ones."""
+    return statistic_inputs(counts[..., 0], counts[..., 1], counts[..., 0], click_rate)
+
+
 def statistic_inputs(rows: Array, clicks: Array, count: Array, click_rate: float) -> Array:
-    """From arrays of [n, statistics] to [n, 4 * statistics]. In serving, `count` is `rows`."""
+    """From arrays of [n, statistics] to [n, 4 * statistics]."""
     inputs = np.empty((*rows.shape, STATISTIC_INPUTS), np.float32)
     for place, prior in enumerate(_PRIOR_ROWS):
         odds = (clicks + prior * click_rate) / (rows - clicks + prior * (1 - click_rate))

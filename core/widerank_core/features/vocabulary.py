@@ -80,17 +80,25 @@ class KeyIndex:
         self.keys = sorted_keys
 
     @cached_property
-    def _guesses(self) -> Array:
-        guesses = np.full(4 << len(self.keys).bit_length(), -1, np.int32)
-        guesses[self.keys.view(np.int64) & (len(guesses) - 1)] = np.arange(len(self.keys), dtype=np.int32)
-        return guesses
+    def _guesses(self) -> tuple[Array, Array]:
+        """By low bits: the place of a key that has them, and whether several have."""
+        size = 4 << len(self.keys).bit_length()
+        guesses, low_bits = np.full(size, -1, np.int32), self.keys.view(np.int64) & (size - 1)
+        guesses[low_bits] = places = np.arange(len(self.keys), dtype=np.int32)
+        is_contested = np.zeros(size, bool)
+        is_contested[low_bits[guesses[low_bits] != places]] = True
+        return guesses, is_contested
 
     def find(self, keys: Array) -> Array:
         if len(keys) < 100 or not 0 < len(self.keys) <= _MOST_INDEXED_KEYS:
             return find(self.keys, keys)
-        places = self._guesses.take(keys.view(np.int64) & (len(self._guesses) - 1)).astype(np.int64)
+        guesses, is_contested = self._guesses
+        low_bits = keys.view(np.int64) & (len(guesses) - 1)
+        places = guesses.take(low_bits).astype(np.int64)
         (wrong,) = ((self.keys.take(places) != keys) & (places >= 0)).nonzero()
-        places[wrong] = find(self.keys, keys.take(wrong))
+        places[wrong] = -1
+        if len(wrong := wrong.compress(is_contested.take(low_bits.take(wrong)))):
+            places[wrong] = find(self.keys, keys.take(wrong))
         return places
 
 

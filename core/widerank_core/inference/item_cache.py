@@ -1,5 +1,6 @@
 """A bounded cache of all that depends on an item alone, by a tag that hashes its id and inline features."""
 
+import secrets
 import sys
 import threading
 from collections.abc import Sequence
@@ -10,7 +11,8 @@ import numpy as np
 from widerank_core.column import Array
 
 _INDEX_BYTES = 150  # What the dict and the ring need per item.
-_PLACES = np.uint64(2**19 - 1)
+_SMALL_BYTES = 64
+_PLACES = np.array(2**20 - 1, np.uint64)
 
 
 class ItemCache:
@@ -22,29 +24,43 @@ class ItemCache:
         self._list_room = most_bytes // 2 if self._lists else 0
         self.capacity = (most_bytes - self._list_room) // (_INDEX_BYTES + sum(a.nbytes for a in example))
         # Slot 0 stands for "none". Pages that no item has reached take no memory.
-        self._arrays = [np.zeros((self.capacity + 1, *a.shape[1:]), a.dtype) for a in example]
-        self._slots: dict[int, int] = {}
-        self._tags, self._list_bytes = (
-            np.zeros(self.capacity + 1, np.uint64),
-            np.zeros(self.capacity + 1, int),
+        # The small arrays and the tag share a record, as each place in memory costs a miss of the CPU's
+        # cache.
+        small = {str(n): a for n, a in enumerate(example) if a.nbytes < _SMALL_BYTES and n not in self._lists}
+        fields = [("tag", np.uint64, ()), *((name, a.dtype, a.shape[1:]) for name, a in small.items())]
+        self._records = np.zeros(self.capacity + 1, np.dtype(fields, align=True))
+        self._tags, self._names = (
+            self._records["tag"],
+            [str(n) if str(n) in small else "" for n in range(len(example))],
         )
-        # Both are indexed by a tag's low bits. `_guesses` is a direct-mapped shortcut past the dict, and
-        # `_sightings` remembers the tags that were offered once.
+        self._arrays = [
+            self._records[name] if name else np.zeros((self.capacity + 1, *a.shape[1:]), a.dtype)
+            for name, a in zip(self._names, example, strict=True)
+        ]
+        self._slots: dict[int, int] = {}
+        self._list_bytes = np.zeros(self.capacity + 1, int)
+        # Both are indexed by a tag's low bits. `_guesses` has the newest entry with them, which mostly spares
+        # the dict, and `_sightings` remembers the tags that were offered once.
         self._guesses, self._sightings = np.zeros(_PLACES + 1, np.int32), np.zeros(_PLACES + 1, np.uint64)
-        self._stored = 0
+        self._tags[0], self._stored = secrets.randbits(64), 0
         self._lock = threading.Lock()
 
     def get(self, tags: Array) -> tuple[list[Array] | None, Array]:
         """Copies of the cached rows (None if there are none), and the indices of those that are absent."""
         with self._lock:
             slots = self._guesses.take((tags & _PLACES).view(np.int64)).astype(np.int64)
-            (wrong,) = (self._tags.take(slots) != tags).nonzero()
-            if len(wrong):
-                slots[wrong] = list(map(self._slots.get, tags[wrong].tolist(), repeat(0)))
-            (absent,) = (slots == 0).nonzero()
+            records = self._records.take(slots)
+            (absent,) = (records["tag"] != tags).nonzero()
+            if len(shared := absent.compress(slots.take(absent))):  # Another tag has their low bits.
+                slots[shared] = list(map(self._slots.get, tags[shared].tolist(), repeat(0)))
+                records[shared] = self._records.take(slots[shared])
+                absent = absent.compress(slots.take(absent) == 0)
             if len(absent) == len(tags):
                 return None, absent
-            return [array.take(slots, axis=0) for array in self._arrays], absent
+            pairs = zip(self._names, self._arrays, strict=True)
+            return [
+                records[name].copy() if name else array.take(slots, axis=0) for name, array in pairs
+            ], absent
 
     def put(self, tags: Array, arrays: Sequence[Array], will_return: Array) -> None:
         """Items that `will_return` are kept at once, and others when they are offered a second time."""
@@ -81,7 +97,8 @@ class ItemCache:
         tags = self._tags[slots]
         for tag in tags.tolist():
             del self._slots[tag]
-        self._guesses[(tags & _PLACES).view(np.int64)] = 0
+        places = (tags & _PLACES).view(np.int64)
+        self._guesses[places[self._guesses[places] == slots]] = 0
         self._list_room += self._list_bytes[slots].sum()
         for place in self._lists:
             self._arrays[place][slots] = 0

@@ -1,7 +1,7 @@
 """All that depends on a request's candidates alone: from the cache where it can be, and else computed."""
 
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -9,15 +9,18 @@ from widerank_core.budget import check_parsing_budget
 from widerank_core.column import Array, Column, Table, row_count, slice_rows
 from widerank_core.features.crosses import keys_for_crosses, split_by_cross_terms
 from widerank_core.features.vocabulary import KeyIndex
+from widerank_core.inference.candidates import Candidates
+from widerank_core.inference.inline import Inline
 from widerank_core.inference.item_cache import ItemCache
 from widerank_core.inference.item_outputs import ItemOutputs, pack_keys
 from widerank_core.inference.loaded_version import LoadedVersion
 from widerank_core.inference.number_shares import NumberShares, separable_numbers
 from widerank_core.inference.parallel import ParallelRunner
-from widerank_core.inference.request_parser import Candidates, Declared
+from widerank_core.inference.request_parser import Declared
 from widerank_core.sources.resolver import Resolver
 
 _FILL_ROWS = 512
+_MOST_EXCHANGED = 4  # With more numbers than this, computing the whole item is as quick.
 
 
 @dataclass(slots=True)
@@ -27,9 +30,12 @@ class _Uncached:
     table: Table
     is_unknown: Array
     will_return: Array
-    # If only numbers are overridden: the same items as the catalog has them, and its values of these numbers.
-    plain: "PendingItems | None" = None
-    overridden: Table | None = None
+    is_deleted: dict[int, bool] = field(
+        default_factory=dict
+    )  # Of those that only the catalog's changes describe.
+    # If `table` holds only numbers: the same candidates without them, and the values that those have instead.
+    base: "PendingItems | None" = None
+    base_numbers: Table = field(default_factory=dict)
 
 
 @dataclass(slots=True)
@@ -44,11 +50,16 @@ class PendingItems:
     def to_compute(self) -> Table:
         if not self.uncached:
             return {}
-        return self.uncached.plain.to_compute if self.uncached.plain else self.uncached.table
+        return self.uncached.base.to_compute if self.uncached.base else self.uncached.table
 
     @property
     def misses(self) -> int:
         return len(self.uncached.rows) if self.uncached else 0
+
+
+def _uncached(rows: Array, tags: Array | None, resolver: Resolver, names: Iterable[str]) -> _Uncached:
+    tags = None if tags is None else tags.take(rows)
+    return _Uncached(rows, tags, resolver.features(names), resolver.is_unknown(), resolver.is_catalog_only())
 
 
 class ItemSide:
@@ -61,49 +72,62 @@ class ItemSide:
         self.counters = [d for d in loaded.live_features if d.name in self._spec.item]
         blank = self._outputs_for({name: feature.missing(1) for name, feature in self._spec.item.items()})
         self._cache = ItemCache(blank.arrays(), cache_bytes)
-        self._shares = {
-            name: NumberShares(loaded, name, self._outputs_for)
-            for name in (separable_numbers(loaded) & catalog.keys())
-        }
+        self._separable = separable_numbers(loaded)
+        self._shares: dict[str, NumberShares] = {}
 
     def gather(
         self, candidates: Candidates, declared: Declared, now: float, is_explained: bool
     ) -> PendingItems:
         """The cache holds only the sum of an item's wide terms, so an explanation goes past it."""
-        is_cached = not (is_explained or candidates.columns)
-        cached, rows = (
-            self._cache.get(candidates.tags) if is_cached else (None, np.arange(len(candidates.keys)))
-        )
+        tags = None if is_explained or candidates.columns else candidates.tags
+        cached, rows = (None, np.arange(len(candidates.keys))) if tags is None else self._cache.get(tags)
         if not len(rows):
             return PendingItems(cached)
         keys, inline = candidates.keys.take(rows), self._loaded.parser.inline(candidates, rows, declared)
-        resolver = Resolver(self._spec, Column(keys), inline, self._catalog, self._index.find(keys))
-        if self._spec.clock_feature in self._spec.item:
-            resolver.request_times = Column(np.full(len(rows), now))
-        check_parsing_budget()
-        is_unknown, will_return = resolver.is_unknown(), resolver.is_catalog_only()
+        numbers = inline.values.keys() & self._separable
+        rest = inline.only(inline.values.keys() - numbers)
+        if 0 < len(numbers) <= _MOST_EXCHANGED and rest.is_uniform and not is_explained:
+            resolver = self._resolver(keys, inline.only(numbers), now)
+            uncached = _uncached(rows, tags, resolver, numbers)
+            uncached.base = self._base(keys, rest, now)
+            uncached.base_numbers = replace(resolver, inline={}).features(numbers)
+        else:
+            uncached = _uncached(rows, tags, self._resolver(keys, inline, now), self._spec.item)
         for place, row in enumerate(rows.tolist() if candidates.changed else ()):
             if (changed := candidates.changed.get(row)) and not candidates.sends_features(row):
-                is_unknown[place], will_return[place] = changed.is_deleted, True
-        uncached = partial(_Uncached, rows, candidates.tags.take(rows) if is_cached else None)
-        if is_explained or not inline or not inline.keys() <= self._shares.keys():
-            table = resolver.features(self._spec.item)
-            return PendingItems(cached, uncached(table, is_unknown, will_return), is_explained)
-        plain = self.gather(Candidates((), keys, keys), declared, now, is_explained)
-        new, old = resolver.features(inline), replace(resolver, inline={}).features(inline)
-        return PendingItems(cached, uncached(new, is_unknown, will_return, plain, old))
+                uncached.is_deleted[place], uncached.will_return[place] = changed.is_deleted, True
+        return PendingItems(cached, uncached, is_explained)
+
+    def _base(self, keys: Array, inline: Inline, now: float) -> PendingItems:
+        cached, rows = self._cache.get(tags := keys ^ inline.hashes())
+        if not len(rows):
+            return PendingItems(cached)
+        resolver = self._resolver(keys.take(rows), inline.take(rows), now)
+        return PendingItems(cached, _uncached(rows, tags, resolver, self._spec.item))
+
+    def _resolver(self, keys: Array, inline: Inline, now: float) -> Resolver:
+        resolver = Resolver(self._spec, Column(keys), inline.parse(), self._catalog, self._index.find(keys))
+        if self._spec.clock_feature in self._spec.item:
+            resolver.request_times = Column(np.full(len(keys), now))
+        check_parsing_budget()
+        return resolver
 
     def complete(self, pending: PendingItems, indices: Array) -> ItemOutputs:
         """`indices` answers the encoder's query for `pending.to_compute`."""
         if not (uncached := pending.uncached):
             return ItemOutputs.of_arrays(pending.cached or ())
-        if uncached.plain:
-            outputs = self.complete(uncached.plain, indices)
-            for name, old in (uncached.overridden or {}).items():
+        if uncached.base:
+            outputs = self.complete(uncached.base, indices)
+            outputs.is_unknown = outputs.is_unknown & uncached.is_unknown
+            for name, old in uncached.base_numbers.items():
+                if name not in self._shares:
+                    self._shares[name] = NumberShares(self._loaded, name, self._outputs_for)
                 self._shares[name].exchange(outputs, old.values, uncached.table[name].values)
         else:
             outputs = self._compute(uncached.table, len(uncached.rows), indices, pending.is_explained)
-        outputs.is_unknown = uncached.is_unknown
+            outputs.is_unknown = uncached.is_unknown
+        if uncached.is_deleted:
+            outputs.is_unknown[list(uncached.is_deleted)] = list(uncached.is_deleted.values())
         if uncached.tags is not None:
             self._cache.put(uncached.tags, outputs.arrays(), uncached.will_return)
         if not pending.cached:

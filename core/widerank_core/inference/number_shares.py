@@ -42,7 +42,9 @@ class NumberShares:
         shares = self._outputs
         before, after = (self._bounds.searchsorted(values, side="right") - 1 for values in (old, new))
         for total, share in ((items.half, shares.half), (items.wide, shares.wide)):
-            total += share.take(after, axis=0) - share.take(before, axis=0)
+            change = share.take(after, axis=0)
+            change -= share.take(before, axis=0)
+            total += change
         items.coverage[:, self._coverage_column] = shares.coverage[:, self._coverage_column].take(after)
         for place in self._key_places:
             items.packed_keys[place][:] = shares.packed_keys[place].take(after)

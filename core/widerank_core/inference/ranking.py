@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from widerank_core.column import Array, Table
 from widerank_core.events.records import ItemId
 from widerank_core.features.encoder import Encoded
 from widerank_core.features.layout import CrossSide, Layout
+from widerank_core.inference.candidates import Candidates
 from widerank_core.inference.messages import Explanation
-from widerank_core.inference.request_parser import Candidates
 
 _SIDES: tuple[CrossSide, ...] = ("context", "item", "pair")
 
@@ -72,7 +73,7 @@ class Ranking:
 
     def entries(self) -> list[Entry]:
         order = self.order.tolist()
-        ids, scores = map(self.ids.__getitem__, order), self.scores[self.order].tolist()
+        ids, scores = map(self.ids.__getitem__, order), self.scores.take(self.order).tolist()
         if self.explanations:
             return list(map(Entry, ids, scores, map(self.explanations.get, order)))
         return list(map(Entry, ids, scores))
@@ -97,9 +98,9 @@ def explain(
 def _best_first(values: Array, top_k: int | None) -> Array:
     """Ties keep the request's order."""
     order = (-values).argsort()
-    ranked = values[order]
+    ranked = values.take(order)
     ties = ranked[1:] == ranked[:-1]
-    if ties.any():  # Far quicker than a stable sort from the start.
+    if np.count_nonzero(ties):  # Far quicker than a stable sort from the start.
         order[1:] += (~ties).cumsum() * len(values)
         order.sort()
         order %= len(values)

@@ -1,12 +1,12 @@
 """POST /score."""
 
+import asyncio
 import random
 from dataclasses import dataclass
 from functools import partial
 
 import msgspec
 import numpy as np
-from starlette.background import BackgroundTask
 from starlette.requests import Request
 from starlette.responses import Response
 
@@ -78,8 +78,9 @@ class ScoreRoute:
         body = _encode(content | {name: True for name, is_set in marks.items() if is_set})
         watch.lap("respond")
         headers = {"X-Request-Id": request_id, "Server-Timing": f"total;dur={watch.milliseconds}"}
-        afterwards = BackgroundTask(self._record, answer, request_id, now, watch)
-        return Response(body, 200, headers, "application/json", afterwards)
+        # The event loop writes a response at the end of its turn, so what can wait gets the next turn.
+        asyncio.get_running_loop().call_soon(self._record, answer, request_id, now, watch)
+        return Response(body, 200, headers, "application/json")
 
     def _answer(self, body: bytes, watch: Stopwatch, now: float) -> _Answer:
         watch.lap("queue")
@@ -95,8 +96,7 @@ class ScoreRoute:
             request, scorer, assignment, ranking, shuffled, msgspec.Raw(_encode(ranking.entries()))
         )
 
-    async def _record(self, answer: _Answer, request_id: str, now: float, watch: Stopwatch) -> None:
-        """Runs once the response is sent."""
+    def _record(self, answer: _Answer, request_id: str, now: float, watch: Stopwatch) -> None:
         scorer, ranking = answer.scorer, answer.ranking
         if ranking.is_degraded:
             self._worker.metrics.degraded.inc()

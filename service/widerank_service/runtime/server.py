@@ -31,6 +31,7 @@ _WORKER_ENVIRONMENT = {
     # glibc would raise both after one large request, and then keep that request's memory for good.
     "MALLOC_MMAP_THRESHOLD_": str(2**23),
     "MALLOC_TRIM_THRESHOLD_": str(2**25),
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",  # Huge pages, as requests read the tables at random.
 }
 
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from testbed.processes import by_id
-from tests.support import SHOP, predictions, same_scores, save, shop_request
+from tests.support import SHOP, cli, predictions, same_scores, save, shop_request, shop_spec, train
 from widerank import BadRequest, Scorer
 from widerank_core.inference.parallel import ParallelRunner
 from widerank_core.store.store import Store
@@ -129,3 +129,57 @@ def test_long_lists_score_the_same_in_small_parts(scorer):
     candidates = [{"id": n, "features": {"tags": ["eco", "sale", "new"][n % 3 :] * 3000}} for n in range(40)]
     alone = {n: by_id(scorer.score({}, [candidates[n]]))[n] for n in range(40)}
     assert by_id(Scorer(scorer.loaded, scorer.tables.files).score({}, candidates)) == same_scores(alone)
+
+
+@pytest.fixture(scope="module")
+def separable(tmp_path_factory):
+    """Its price is crossed only with the context, so a new one is exchanged in a cached item."""
+    store = tmp_path_factory.mktemp("separable") / "models"
+    train(store, shop_spec(target_statistics=["price", ["age", "price"]]), SHOP.log(3000))
+    cli("items", save(store.parent / "items.parquet", SHOP.catalog()), "--store", store)
+    return Scorer.load(store)
+
+
+@given(
+    prices=st.lists(st.none() | st.floats(-1, 300), min_size=1, max_size=70),
+    names=st.sets(st.sampled_from(["brand", "tags", "category"])),
+)
+def test_new_prices_score_as_whole_items_do(separable, prices, names):
+    whole = shop_request(3, np.arange(len(prices)) % 60, inline=True)
+    ids = [f"i{number}" for number in range(len(prices))]  # The catalog ends at 59.
+    columns = {name: [c["features"][name] for c in whole["candidates"][::-1]] for name in sorted(names)}
+    columns["price"] = prices
+    objects = [
+        {"id": i, "features": {name: of[row] for name, of in columns.items()}} for row, i in enumerate(ids)
+    ]
+    expected = separable.score(whole["context"], objects, explain=True)  # This goes past the cache.
+    for _ in range(3):
+        for answer in (
+            separable.score(whole["context"], objects),
+            separable.score(whole["context"], ids, features=columns),
+        ):
+            assert by_id(answer) == same_scores(by_id(expected))
+            assert answer["unknown_items"] == expected["unknown_items"] == []
+
+
+def test_a_new_price_does_not_compute_the_item_again(separable, monkeypatch):
+    ids = SHOP.item_ids[:20]
+    before = by_id(separable.score({}, ids, features={"price": np.full(20, 5.0)}))
+    monkeypatch.setattr(separable.items, "_compute", None)
+    assert by_id(separable.score({}, ids, features={"price": np.full(20, 150.0)})) != same_scores(before)
+
+
+def test_columns_give_bids_and_name_their_mistakes(scorer):
+    assert list(by_id(scorer.score({}, ["i1", "i2"], bids=[0, 1]))) == ["i2", "i1"]
+    assert list(by_id(scorer.score({}, ["i1", "i2"], bids=np.array([1.0, 0])))) == ["i1", "i2"]
+    for candidates, fields, message in [
+        (["i1", "i2"], {"features": {"price": [1]}}, r"features\.price: has 1 values, for 2"),
+        (["i1", "i2"], {"features": {"price": [1, "dear"]}}, r"features\.price\[1\]"),
+        (["i1"], {"features": {"price": [math.inf]}}, "not a number"),
+        (["i1"], {"features": {"prize": [1]}}, "Did you mean"),
+        (["i1"], {"bids": []}, "bids: has 0 values"),
+        ([{"id": "i1", "bid": 1}], {"bids": [1]}, "not both"),
+        ([{"id": "i1", "features": {"brand": "b1"}}], {"features": {"price": [1]}}, "not both"),
+    ]:
+        with pytest.raises(BadRequest, match=message):
+            scorer.score({}, candidates, **fields)

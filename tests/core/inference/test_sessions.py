@@ -25,6 +25,7 @@ def test_large_tables_are_mapped_and_score_the_same(tmp_path):
 def test_large_vocabularies_and_catalogs_are_mapped_and_score_the_same(shared_store, monkeypatch):
     expected = by_id(Scorer.load(shared_store).score(**shop_request()))
     monkeypatch.setattr("widerank_core.files.LARGE_FILE_BYTES", 0)
+    monkeypatch.setattr("widerank_core.features.vocabulary._MOST_MERGED_KEYS", 0)
     scorer = Scorer.load(shared_store)
     assert all(
         f"{shared_store}/{part}/" in Path("/proc/self/maps").read_text()

@@ -12,7 +12,7 @@ import pytest
 from testbed.processes import Redis, Service, by_id, free_port, wait_for
 from tests.support import cli, same_scores, shop_request
 from widerank import Scorer
-from widerank_core.features.vocabulary import ArrayVocabularies
+from widerank_core.features.vocabulary import ArrayVocabularies, Query
 from widerank_core.store.store import Store
 from widerank_service.redis.tables import MOST_KEYS_FOR_REDIS, RedisTables
 
@@ -44,12 +44,14 @@ def test_redis_gives_the_store_s_indices(shared_store, redis):
         np.random.default_rng(0).integers(2**64, size=500, dtype=np.uint64),
         np.array([0, 2**64 - 1], np.uint64),
     )
-    queries = [(table, np.concatenate([strangers, keys[::-1]])) for table, keys in tables.items()]
-    link = RedisTables(redis.url, 5, 15)
-    for found, expected in zip(
-        link.vocabularies(bundle).lookup(queries), ArrayVocabularies(tables).lookup(queries), strict=True
-    ):
-        assert found.tolist() == expected.tolist()
+    asked = [np.concatenate([strangers, keys[::-1]]) for keys in tables.values()]
+    query, link = (
+        Query(tuple(tables), list(map(len, asked)), np.concatenate(asked)),
+        RedisTables(redis.url, 5, 15),
+    )
+    assert (
+        link.vocabularies(bundle).lookup(query).tolist() == ArrayVocabularies(tables).lookup(query).tolist()
+    )
     assert (link.round_trips, link.fallbacks) == (1, 0)
 
 
@@ -185,5 +187,6 @@ def test_after_a_failover_the_new_primary_is_used(shared_store, tmp_path):
 def test_a_huge_look_up_reads_the_files(shared_store, redis):
     bundle, link = Store(shared_store).bundle(1), RedisTables(redis.url, 5, 15)
     table, keys = next(iter(bundle.vocabulary_tables().items()))
-    (found,) = link.vocabularies(bundle).lookup([(table, np.resize(keys, MOST_KEYS_FOR_REDIS + 1))])
+    count = MOST_KEYS_FOR_REDIS + 1
+    found = link.vocabularies(bundle).lookup(Query((table,), [count], np.resize(keys, count)))
     assert (found[: len(keys)].tolist(), link.round_trips) == (list(range(2, len(keys) + 2)), 0)

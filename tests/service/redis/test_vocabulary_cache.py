@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from widerank_core.features.vocabulary import ArrayVocabularies
+from widerank_core.features.vocabulary import ArrayVocabularies, Query
 from widerank_service.redis.vocabulary_cache import CachedVocabularies, IndexCache
 
 
@@ -13,7 +13,7 @@ def test_a_small_cache_never_gives_a_wrong_index(batches):
         "b" * 32: np.arange(0, 200, 3, dtype=np.uint64),
     }
     source = ArrayVocabularies(tables)
-    cached = CachedVocabularies(IndexCache(8), source, list(tables))
+    cached = CachedVocabularies(IndexCache(8), source)
     for batch in batches:
-        queries = [(table, np.array(batch, np.uint64)) for table in tables]
-        np.testing.assert_array_equal(cached.lookup(queries), source.lookup(queries))
+        query = Query(tuple(tables), [len(batch)] * 2, np.array(batch * 2, np.uint64))
+        np.testing.assert_array_equal(cached.lookup(query), source.lookup(query))

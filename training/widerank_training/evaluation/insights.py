@@ -60,8 +60,8 @@ class _ShuffledCounts(CountTable):
 
     numbers: tuple[int, ...] = ()
 
-    def lookup(self, keys: Array) -> Array:
-        return super().lookup(
+    def places(self, keys: Array) -> Array:
+        return super().places(
             np.where(np.isin(keys >> NUMBER_SHIFT, self.numbers), np.roll(keys, 1, axis=0), keys)
         )
 

@@ -69,8 +69,8 @@ class _Rows:
         self.deep, self.rest = forward(upper, np.maximum(self.first + bias, 0)), np.concatenate(rest)
 
 
-def distilled(teacher: Teacher, training: Table, validation: Table) -> Weights[Array]:
-    """The weights to serve: with the smallest student that is good enough, or else as they are."""
+def distilled(teacher: Teacher, training: Table, validation: Table) -> Weights[Array] | None:
+    """The weights with the smallest student that is good enough, if one is wanted."""
     spec, weights = teacher.spec, teacher.weights
     wanted = spec.export.distill
     if wanted is None:
@@ -81,7 +81,7 @@ def distilled(teacher: Teacher, training: Table, validation: Table) -> Weights[A
         else [s for s in STUDENTS if wanted and 2 * sum(s) <= sum(spec.model.hidden)]
     )
     if not (sizes and weights.layers):
-        return weights
+        return None
     tensors, random = weights.map(tf.convert_to_tensor), np.random.default_rng(spec.training.seed)
     lessons = (_Rows(teacher, tensors, rows) for rows in _pairings(teacher, training, random))
     centre, projection = _main_directions((first := next(lessons)).first)
@@ -110,7 +110,7 @@ def distilled(teacher: Teacher, training: Table, validation: Table) -> Weights[A
             own_first = Layer(weights.layers[0].kernel @ kernel, student[0].bias - centre @ kernel)
             return weights._replace(layers=(own_first, *student[1:]))
     say(f"Serving the trained layers, as even {figures}")
-    return weights
+    return None
 
 
 def _pairings(teacher: Teacher, rows: Table, random: np.random.Generator) -> Iterator[Table]:
@@ -132,7 +132,7 @@ def _main_directions(values: Array) -> tuple[Array, Array]:
         ((values - centre).T @ (values - centre)).astype(np.float64) / len(values)
     )
     variances, directions = (
-        np.maximum(variances[-_DIRECTIONS:], 1e-6 * variances[-1] + 1e-12),
+        np.maximum(variances[-_DIRECTIONS:], 1e-3 * variances[-1] + 1e-12),
         directions[:, -_DIRECTIONS:],
     )
     projection = directions / variances**0.25 / np.sqrt(np.sqrt(variances).sum())

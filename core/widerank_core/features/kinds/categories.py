@@ -96,7 +96,7 @@ def as_lists(item_keys: Callable[[], Array], lengths: Array, weights: Array | No
         error.index = int(lengths.cumsum().searchsorted(error.index, side="right"))
         raise
     kept = keys.values != MISSING_KEY
-    if kept.all() and lengths.all():
+    if np.count_nonzero(kept) == len(kept) and np.count_nonzero(lengths) == len(lengths):
         return keys
     keys = keys.keep_values(kept)
     gaps = keys.starts[keys.lengths == 0]
