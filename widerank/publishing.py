@@ -92,7 +92,7 @@ def _export(folder: Path, trained: Bundle, spec: Spec) -> tuple[OnnxModel, tuple
             model, training, lambda of: Evaluator(of.logits, manifest.position_logits).loss(validation)
         )
 
-    if student := distilled(teacher, training, validation):
+    if student := distilled(teacher, training, state.sample("test", spec)):
         try:
             return export(student), tuple(len(layer.bias) for layer in student.layers[:-1])
         except TooCoarse:

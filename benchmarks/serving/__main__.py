@@ -4,7 +4,7 @@ import os
 import sys
 
 from benchmarks.common import print_machine
-from benchmarks.serving import costly, kinds, latency, live, options, scale
+from benchmarks.serving import costly, interfaces, kinds, latency, live, options, scale
 from benchmarks.serving.contenders import OTHER_CPUS
 from benchmarks.serving.workload import SIZES, Requests, trained_store
 
@@ -16,6 +16,8 @@ PARTS = {
     "catalog": scale.catalog,
     "vocabulary": scale.vocabulary,
     "movielens": options.movielens,
+    "python": interfaces.python_beside_http,
+    "commands": interfaces.commands,
     "kinds": kinds.main,
     "live": live.main,
     "costly": costly.costly_requests,

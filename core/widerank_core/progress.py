@@ -5,9 +5,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
-
 
 def say(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
@@ -16,6 +13,9 @@ def say(text: str) -> None:
 @contextmanager
 def progress_bar(total: float | None) -> Iterator[Callable[[float, str], None]]:
     """Yields `show(done, text)`. The bar appears on a terminal or in a notebook that has ipywidgets."""
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
     console = Console(stderr=True)
     columns = (BarColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn())
     hidden = not (find_spec("ipywidgets") if console.is_jupyter else console.is_terminal)

@@ -13,7 +13,9 @@ RETRAINING_NOISE = 0.002
 
 def _tied_runs(labels: Array, scores: Array, weights: Array, groups: Array) -> tuple[Array, Array, Array]:
     """For each run of equal scores within a group, best first: its group, positive and negative weight."""
-    order = np.lexsort((-scores, groups))
+    order = (-scores).argsort()
+    if groups.any():
+        order = order[groups[order].argsort(kind="stable")]
     scores, groups = scores[order], groups[order]
     starts = np.flatnonzero(np.append(True, (scores[1:] != scores[:-1]) | (groups[1:] != groups[:-1])))
     positive, negative = (np.add.reduceat((weights * side)[order], starts) for side in (labels, 1 - labels))
@@ -23,7 +25,8 @@ def _tied_runs(labels: Array, scores: Array, weights: Array, groups: Array) -> t
 def _before_in_group(amounts: Array, groups: Array) -> Array:
     """The sum of the earlier amounts of the same group. Groups are sorted."""
     before: Array = amounts.cumsum() - amounts
-    before -= before[groups.searchsorted(groups)]
+    is_first = np.append(True, groups[1:] != groups[:-1])
+    before -= before[is_first][is_first.cumsum() - 1]
     return before
 
 

@@ -52,18 +52,9 @@ def figure(value: object) -> str:
 
 def table(rows: Sequence[Sequence[object]]) -> str:
     """Plain columns that are never wrapped, so that the output also suits grep."""
-    from rich.console import Console
-    from rich.table import Table
-
-    grid, console = (
-        Table.grid(padding=(0, 2)),
-        Console(width=10_000, markup=False, emoji=False, color_system=None),
-    )
-    for row in rows:
-        grid.add_row(*map(figure, row))
-    return "\n".join(
-        "".join(part.text for part in line).rstrip() for line in console.render_lines(grid, pad=False)
-    )
+    cells = [list(map(figure, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 
 
 def figures(values: Mapping[str, object]) -> str:

@@ -14,7 +14,7 @@ import msgspec
 
 from widerank_core.errors import BadValue, WiderankError, shown, suggestion
 from widerank_core.events import Views
-from widerank_core.events.log_folder import files_since, log_folders, records
+from widerank_core.events.log_folder import files_since, log_folders, read_line, records
 from widerank_core.events.records import (
     FEEDBACK,
     IMPRESSIONS,
@@ -24,7 +24,7 @@ from widerank_core.events.records import (
     ServedModel,
     request_time,
 )
-from widerank_core.events.shown import Received, Shown, shown_items
+from widerank_core.events.shown import Shown, shown_items
 from widerank_core.io.database import Database, insert_rows, stream
 from widerank_core.progress import say
 from widerank_core.records import read_record
@@ -43,7 +43,7 @@ _ENOUGH_TO_LEARN_FROM = 20  # Clicks.
 
 _TABLES = """
     CREATE TABLE lines (
-        request_id VARCHAR, time DOUBLE, file BIGINT, start BIGINT,
+        request_id VARCHAR, time DOUBLE, file BIGINT, start BIGINT, length BIGINT,
         model VARCHAR, catalog VARCHAR, experiment BIGINT);
     CREATE TABLE events (
         request_id VARCHAR, id VARCHAR, event VARCHAR, time DOUBLE, position BIGINT, value DOUBLE)"""
@@ -51,8 +51,8 @@ _SOURCES_BY_LAST_USE = "SELECT model, catalog FROM lines GROUP BY ALL ORDER BY m
 _UNMATCHED_EVENTS = "SELECT count(*) FROM events ANTI JOIN lines USING (request_id)"
 _JOIN = """
     WITH rankings AS (
-        SELECT request_id, min(time) AS time, min((file, start)) AS place FROM lines GROUP BY ALL)
-    SELECT request_id, place[1], place[2], events.id, event, events.time, position, value
+        SELECT request_id, min(time) AS time, min((file, start, length)) AS place FROM lines GROUP BY ALL)
+    SELECT place[1], place[2], place[3], events.id, event, events.time, position, value
     FROM rankings LEFT JOIN events USING (request_id) ORDER BY rankings.time, request_id, events.time"""
 
 _CLICKED_WITH_VIEWS = """
@@ -81,10 +81,10 @@ class Period:
         return min(self.until, self.now - self.window)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Joined:
     impression: Impression  # Without its candidates and scores, which may be thousands.
-    items: list[Shown]
+    items: Shown
     line_bytes: int
 
 
@@ -131,11 +131,11 @@ class Join:
 
     def _lines(self, note: Callable[[Impression], None]) -> Iterator[tuple[Any, ...]]:
         for number, path in enumerate(self._files):
-            for offset, line in records(path, Impression, self.counts):
+            for place, line in records(path, Impression, self.counts):
                 if self.period.since <= line.time < self.period.until:
                     note(line)
                     experiment = line.assignment.experiment if line.assignment else None
-                    yield line.request_id, line.time, number, offset, line.model, line.catalog, experiment
+                    yield line.request_id, line.time, number, *place, line.model, line.catalog, experiment
 
     def _events(self) -> Iterator[tuple[Any, ...]]:
         """Those whose request id dates from the period. One with a foreign id goes by its own time."""
@@ -149,14 +149,12 @@ class Join:
         batches = stream(connection, _JOIN)
         rows = (row for batch in batches for row in zip(*(c.to_pylist() for c in batch.columns), strict=True))
         decoder = msgspec.json.Decoder(Impression)
-        for (_, number, start), events in groupby(rows, itemgetter(0, 1, 2)):
-            with self._files[number].open("rb") as file:
-                file.seek(start)
-                impression = decoder.decode(line := file.readline())
+        for (number, start, length), events in groupby(rows, itemgetter(0, 1, 2)):
+            impression = decoder.decode(read_line(self._files[number], start, length))
             is_open = impression.time >= self.period.closed_until
             self.counts["open_rankings"] += is_open
             if with_open or not is_open:
-                received = (Received(*row[3:]) for row in events if row[4])
+                received = (row[3:] for row in events if row[4])
                 deadline = impression.time + self.period.window
                 try:
                     items = shown_items(impression, received, deadline, self.needs_views, self.counts)
@@ -165,10 +163,8 @@ class Join:
                     continue
                 self.counts["rankings" if items else "rankings_without_shown_items"] += 1
                 if items:
-                    brief = msgspec.structs.replace(
-                        impression, candidates=[], scores=msgspec.Raw(), counters={}
-                    )
-                    yield Joined(brief, items, len(line))
+                    impression.candidates, impression.scores, impression.counters = [], msgspec.Raw(), {}
+                    yield Joined(impression, items, length)
 
 
 def _number(connection: Database, query: str) -> Any:

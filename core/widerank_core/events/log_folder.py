@@ -1,5 +1,6 @@
 """Reading the files of log folders."""
 
+import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -41,18 +42,26 @@ def files_since(folders: Sequence[Path], kind: str, since: float) -> list[Path]:
     return [path for path in paths if path.stat().st_mtime >= since - _CLOCK_SLACK_SECONDS]
 
 
-def records(path: Path, kind: type[T], counts: Counter[str]) -> Iterator[tuple[int, T]]:
-    """Each line's offset and content. A line that a crash tore is counted and skipped."""
+def records(path: Path, kind: type[T], counts: Counter[str]) -> Iterator[tuple[tuple[int, int], T]]:
+    """Each line's offset and length, and its content. A line that a crash tore is counted and skipped."""
     formats, decoder, offset = msgspec.json.Decoder(_Format), msgspec.json.Decoder(kind), 0
     with path.open("rb") as file:
         for line in file:
             try:
                 if (found := formats.decode(line).format) > LOG_FORMAT:
                     raise from_newer_release(path, f"has format {found}, where this one reads {LOG_FORMAT}")
-                yield offset, decoder.decode(line)
+                yield (offset, len(line)), decoder.decode(line)
             except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
                 if unknown := _UNKNOWN_KEY.match(str(error)):
                     evidence = f"holds {shown(unknown[1])}, which this one does not know"
                     raise from_newer_release(path, evidence) from None
                 counts["torn_lines"] += bool(line.strip())
             offset += len(line)
+
+
+def read_line(path: Path, offset: int, length: int) -> bytes:
+    descriptor = os.open(path, os.O_RDONLY)  # A buffered file would cost more than the line's decoding.
+    try:
+        return os.pread(descriptor, length, offset)
+    finally:
+        os.close(descriptor)

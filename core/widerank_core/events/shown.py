@@ -2,9 +2,10 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import lru_cache
+from typing import Any
 
 import msgspec
 
@@ -12,31 +13,34 @@ from widerank_core.events.records import Candidate, Impression, ItemId
 from widerank_core.features.kinds.category import category
 from widerank_core.spec.schema import VIEW
 
+# A feedback event as the join finds it: the item's id, the event, its time, its position and its value.
+Received = tuple[str, str, float, int | None, float | None]
+
+
+class _Score(msgspec.Struct, gc=False):
+    score: float
+
+
 _FEATURES = msgspec.json.Decoder(dict[str, Any] | None)
+_SCORES = msgspec.json.Decoder(list[_Score])
+_spelled = lru_cache(2**16, typed=True)(category)
 
 
-class _Score(msgspec.Struct):
-    score: float
-
-
-class Received(NamedTuple):
-    """A feedback event, as the join finds it."""
-
-    id: str
-    event: str
-    time: float
-    position: int | None
-    value: float | None
-
-
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Shown:
-    position: int  # As displayed, from 1.
-    id: ItemId
-    features: dict[str, Any] | None  # Those sent inline.
-    extra: dict[str, Any] | None
-    score: float
-    events: dict[str, float]  # Each with its value, or 0.
+    """One ranking's shown items. Each list has an entry for each of them."""
+
+    ids: Sequence[ItemId]
+    positions: Sequence[int]  # As displayed, from 1.
+    scores: Sequence[float]
+    features: Sequence[dict[str, Any] | None]  # Those sent inline.
+    extras: Sequence[dict[str, Any] | None]
+    events: dict[
+        str, dict[int, float]
+    ]  # By event, and then by the item's place in the lists: its value, or 0.
+
+    def __len__(self) -> int:
+        return len(self.ids)
 
 
 def shown_items(
@@ -45,14 +49,16 @@ def shown_items(
     deadline: float,
     needs_views: bool,
     counts: Counter[str],
-) -> list[Shown]:
+) -> Shown:
     """A repeated id's feedback goes to its first place. Events that do not count are tallied in `counts`."""
-    candidates = [c if isinstance(c, Candidate) else Candidate(c) for c in impression.candidates]
+    candidates: list[Any] = impression.candidates
+    has_objects = Candidate in set(map(type, candidates))
+    ids = [c.id if isinstance(c, Candidate) else c for c in candidates] if has_objects else candidates
     places: dict[str, int] = {}
     events: dict[int, dict[str, float]] = {}
     stated: dict[int | str, int] = {}  # Positions by place, or by id for an item from elsewhere.
     for item, event, when, position, value in received:
-        places = places or {category(c.id): place for place, c in reversed(list(enumerate(candidates)))}
+        places = places or dict(zip(map(_spelled, reversed(ids)), reversed(range(len(ids))), strict=True))
         if position and when <= deadline:
             stated.setdefault(places.get(item, item), position)
         if item not in places:
@@ -64,12 +70,21 @@ def shown_items(
         else:
             events.setdefault(places[item], {})[event] = value or 0.0
     shown = shown_places(events, impression.top_k, needs_views)
-    scores = msgspec.json.decode(impression.scores, type=list[_Score]) if shown else []
-    positions = _positions(stated, shown[-1] + 1 if shown else 0)
-    return [
-        Shown(positions[at], c.id, _features(impression, at), c.extra, scores[at].score, events.get(at, {}))
-        for at, c in zip(shown, map(candidates.__getitem__, shown), strict=True)
-    ]
+    scores, nothing = _SCORES.decode(impression.scores) if shown else [], [None] * len(shown)
+    by_event: dict[str, dict[int, float]] = {}
+    for row, place in enumerate(shown if events else ()):
+        for event in events.get(place, ()):
+            by_event.setdefault(event, {})[row] = events[place][event]
+    return Shown(
+        ids=[ids[place] for place in shown],
+        positions=_positions(stated, shown),
+        scores=[scores[place].score for place in shown],
+        features=[_features(impression, at) for at in shown]
+        if has_objects or impression.counters
+        else nothing,
+        extras=[getattr(candidates[place], "extra", None) for place in shown] if has_objects else nothing,
+        events=by_event,
+    )
 
 
 def shown_places(events: Mapping[int, Container[str]], top_k: int | None, needs_views: bool) -> list[int]:
@@ -85,8 +100,10 @@ def _features(impression: Impression, place: int) -> dict[str, Any] | None:
     return (sent or {}) | counters if counters else sent
 
 
-def _positions(stated: dict[int | str, int], places: int) -> list[int]:
+def _positions(stated: dict[int | str, int], shown: list[int]) -> list[int]:
     """The items whose position no event states fill the free positions, in the order of the response."""
-    taken = set(stated.values())
-    free = (position for position in itertools.count(1) if position not in taken)
-    return [stated.get(place) or next(free) for place in range(places)]
+    if not (stated and shown):
+        return [place + 1 for place in shown]
+    free = itertools.filterfalse(set(stated.values()).__contains__, itertools.count(1))
+    positions = [stated.get(place) or next(free) for place in range(shown[-1] + 1)]
+    return [positions[place] for place in shown]

@@ -12,6 +12,7 @@ from typing import Any
 
 import msgspec
 
+from widerank_core.events.log_folder import read_line
 from widerank_core.events.records import FEEDBACK, IMPRESSIONS, Event, file_stamp
 from widerank_core.sources.changes import ChangeBatch, read_batches_from
 from widerank_service.live.records import Cursor
@@ -88,10 +89,7 @@ class Tail:
                     yield line.time, line, name, offset
 
     def ranking(self, name: str, start: int, length: int) -> Served | None:
-        with (
-            suppress(FileNotFoundError, msgspec.DecodeError),
-            (self._log_dir / name).open("rb", buffering=0) as file,
-        ):
-            served: Served = _DECODERS[IMPRESSIONS].decode(os.pread(file.fileno(), length, start))
+        with suppress(FileNotFoundError, msgspec.DecodeError):
+            served: Served = _DECODERS[IMPRESSIONS].decode(read_line(self._log_dir / name, start, length))
             return served
         return None

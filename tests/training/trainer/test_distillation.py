@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.support import SHOP, cli, predictions, save, shop_spec, train
+from tests.support import SHOP, cli, predictions, quick, save, shop_spec, train
 from widerank_core.store.store import Store
 from widerank_training.trainer import distillation
 
@@ -22,7 +22,7 @@ def exported(store, *settings):
 
 
 @pytest.mark.parametrize(
-    ("settings", "layers"), [(["distill=auto"], (32, 16)), (["distill=[24, 8]", "precision=int8"], (24, 8))]
+    ("settings", "layers"), [(["distill=auto"], (32, 16)), (["distill=[48, 24]", "precision=int8"], (48, 24))]
 )
 def test_a_student_is_served_and_scores_like_its_teacher(teacher, tmp_path, settings, layers):
     version, student = exported(teacher, *settings)
@@ -36,3 +36,22 @@ def test_a_student_is_served_and_scores_like_its_teacher(teacher, tmp_path, sett
 def test_the_teacher_is_served_if_no_student_is_good_enough(teacher, monkeypatch, limit):
     monkeypatch.setattr(distillation, limit, 0)
     assert exported(teacher, "distill=auto")[1] == ()
+
+
+def test_a_student_follows_its_teacher_on_values_that_training_never_saw(tmp_path):
+    """Every stored training row has counts of its own address, where most later rows have none."""
+
+    def log(rows, seed):
+        random = np.random.default_rng(seed)
+        is_new, site = random.random(rows) < 0.7, random.integers(20, size=rows)
+        address = np.where(is_new, random.integers(10**9, size=rows), random.integers(200, size=rows))
+        rate = np.where(is_new, 0.1, 0.1 + 0.6 * (address % 2)) + site / 100
+        return {"address": address, "site": site, "click": random.random(rows) < rate}
+
+    spec = {"label": "click", "context": {"address": "category"}, "item": {"site": "category"}, "crosses": []}
+    settings = {"model": {"hidden": [128, 64]}, "training": {"refit": True}, "target_statistics": ["address"]}
+    train(store := tmp_path / "models", quick(spec, **settings), log(10_000, 0))
+    assert Store(store).bundle(1).manifest.student
+    rows, (version, _) = save(tmp_path / "rows.parquet", log(3000, 1)), exported(store, "distill=false")
+    served, trained = (predictions(store, rows, flags=["--version", number]) for number in (1, version))
+    assert np.abs(served - trained).mean() < 0.005

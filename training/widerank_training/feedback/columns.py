@@ -12,7 +12,6 @@ import pyarrow as pa
 
 from widerank_core.errors import BadValue
 from widerank_core.events.records import Candidate, Impression
-from widerank_core.events.shown import Shown
 from widerank_core.features.feature import Feature, sound_values
 from widerank_core.features.kinds.category import Category
 from widerank_core.features.kinds.number import number
@@ -47,10 +46,14 @@ class LoggedNames:
         self.has_unusable_extras = False
 
     def note(self, impression: Impression) -> None:
-        objects = [candidate for candidate in impression.candidates if isinstance(candidate, Candidate)]
+        objects = [candidate for candidate in impression.candidates if type(candidate) is Candidate]
+        if not self.features.keys() >= impression.context.keys():
+            self.features.update(dict.fromkeys(impression.context))
+        if not (objects or impression.extra):
+            return
         with suppress(msgspec.DecodeError):  # The join counts such a line.
-            inline = _INLINE.decode(b"[%b]" % b",".join(candidate.features for candidate in objects))
-            self.features.update(dict.fromkeys(chain(impression.context, *filter(None, inline))))
+            inline = _INLINE.decode(b"[%b]" % b",".join([candidate.features for candidate in objects]))
+            self.features.update(dict.fromkeys(chain.from_iterable(filter(None, inline))))
         for name in chain(impression.extra or (), *(candidate.extra or () for candidate in objects)):
             if name not in self.extras:
                 if len(self.extras) < MOST_EXTRA_COLUMNS and len(name) <= LONGEST_NAME and name.isprintable():
@@ -63,9 +66,6 @@ class LabelColumn(NamedTuple):
     event: str
     negative: str
     positive: str
-
-    def of(self, item: Shown) -> str:
-        return self.positive if self.event in item.events else self.negative
 
 
 class Columns:

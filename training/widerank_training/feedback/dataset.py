@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 
 from widerank_core.batching import batched
@@ -84,9 +85,8 @@ def _within_bounds(ranking: Joined, totals: Counter[str]) -> tuple[Joined, int] 
     if impression.degraded:  # Its live values were wrong.
         totals["degraded_rankings"] += 1
         return None
-    context, extra = (
-        rows * len(msgspec.json.encode(part)) for part in (impression.context, impression.extra)
-    )
+    context = rows * len(msgspec.json.encode(impression.context))
+    extra = rows * len(msgspec.json.encode(impression.extra))
     if context + extra > _MOST_REPEATED_BYTES:
         totals["oversized_rankings"] += 1
         impression.extra, extra = None, 0
@@ -95,11 +95,11 @@ def _within_bounds(ranking: Joined, totals: Counter[str]) -> tuple[Joined, int] 
 
 
 def _count(batch: list[Joined], event: str | None, totals: Counter[str]) -> None:
-    for item in (item for ranking in batch for item in ranking.items):
-        totals["rows"] += 1
-        totals["clicks"] += CLICK in item.events
-        if event in item.events:
-            totals["conversions"] += 1
+    for ranking in batch:
+        totals["rows"] += len(ranking.items)
+        totals["clicks"] += len(ranking.items.events.get(CLICK, ()))
+        if event:
+            totals["conversions"] += len(ranking.items.events.get(event, ()))
 
 
 def _explain(summary: dict[str, Any], join: Join, names: LoggedNames) -> None:
@@ -131,12 +131,14 @@ def _arrays(
         groups.setdefault((ranking.impression.model, ranking.impression.catalog), []).append(
             (number, ranking)
         )
-    parts, order = [], []
+    parts, numbers = [], []
     for (model, catalog), members in groups.items():
         rankings = [ranking for _, ranking in members]
         parts.append(
             ShownRows(rankings, join.models[model].spec, catalogs.get(catalog or ""), columns).arrays()
         )
-        order += [number for number, ranking in members for _ in ranking.items]
-    places = pa.array(sorted(range(len(order)), key=order.__getitem__))
+        numbers.append(np.repeat([number for number, _ in members], [len(r.items) for r in rankings]))
+    if len(parts) == 1:
+        return parts[0]
+    places = np.concatenate(numbers).argsort(kind="stable")
     return [pa.concat_arrays(arrays).take(places) for arrays in zip(*parts, strict=True)]

@@ -7,6 +7,7 @@ sums, and its variance comes from the delta method.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from statistics import NormalDist
 from typing import Any, get_args
@@ -124,17 +125,17 @@ def _chosen(number: int | None, logged: set[int]) -> int:
     return number
 
 
-def _totals(items: list[Shown], position_logits: Sequence[float], event: str | None) -> tuple[float, ...]:
+def _totals(items: Shown, position_logits: Sequence[float], event: str | None) -> tuple[float, ...]:
     """In the order of `_TOTALS`."""
-    values = [item.events[event] for item in items if event and event in item.events]
-    expected = sum(_as_shown(item, position_logits) for item in items)
-    return len(items), sum(CLICK in item.events for item in items), expected, len(values), sum(values, 0.0)
+    values = items.events.get(event or "", {}).values()
+    expected = sum(map(partial(_as_shown, position_logits), items.scores, items.positions))
+    return len(items), len(items.events.get(CLICK, ())), expected, len(values), sum(values, 0.0)
 
 
-def _as_shown(item: Shown, position_logits: Sequence[float]) -> float:
+def _as_shown(position_logits: Sequence[float], score: float, position: int) -> float:
     """A score is for the first place; this is the click probability where the item really was."""
-    odds = math.exp(position_logits[min(item.position, POSITION_SLOTS - 2)]) if position_logits else 1
-    return item.score * odds / (1 - item.score + item.score * odds)
+    odds = math.exp(position_logits[min(position, POSITION_SLOTS - 2)]) if position_logits else 1
+    return score * odds / (1 - score + score * odds)
 
 
 def _figures(per_user: dict[str, Array], event: str | None) -> dict[str, Any]:

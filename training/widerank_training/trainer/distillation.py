@@ -2,6 +2,10 @@
 
 A student keeps the embeddings and the wide part, and learns the teacher's deep logit. Most of its rows join a
 context to another row's item, as a request's candidates do.
+
+A row that was trained on finds itself in the vocabularies and the counts, where a request brings new
+values. Only the test rows are like that, so half of them join the lessons and the others judge. Their labels
+play no part.
 """
 
 from collections.abc import Iterator, Mapping
@@ -10,7 +14,7 @@ from itertools import chain
 
 import numpy as np
 
-from widerank_core.column import Array, Table, row_count, slice_rows, take_rows
+from widerank_core.column import Array, Table, concat_rows, row_count, slice_rows, take_rows
 from widerank_core.features.feature import Feature
 from widerank_core.features.layout import Layout
 from widerank_core.features.target_statistics import CountTable
@@ -20,7 +24,7 @@ from widerank_core.progress import say
 from widerank_core.spec.schema import Spec
 from widerank_core.weights import Layer, Weights
 from widerank_training.dataset.examples import encode_examples
-from widerank_training.dataset.spill import content_hashes
+from widerank_training.dataset.spill import FINGERPRINT, content_hashes
 from widerank_training.model.batch import Batch, Tensor
 from widerank_training.model.runtime import tf
 from widerank_training.model.wide_and_deep import deep_input, logits
@@ -69,7 +73,7 @@ class _Rows:
         self.deep, self.rest = forward(upper, np.maximum(self.first + bias, 0)), np.concatenate(rest)
 
 
-def distilled(teacher: Teacher, training: Table, validation: Table) -> Weights[Array] | None:
+def distilled(teacher: Teacher, training: Table, test: Table) -> Weights[Array] | None:
     """The weights with the smallest student that is good enough, if one is wanted."""
     spec, weights = teacher.spec, teacher.weights
     wanted = spec.export.distill
@@ -83,7 +87,12 @@ def distilled(teacher: Teacher, training: Table, validation: Table) -> Weights[A
     if not (sizes and weights.layers):
         return None
     tensors, random = weights.map(tf.convert_to_tensor), np.random.default_rng(spec.training.seed)
-    lessons = (_Rows(teacher, tensors, rows) for rows in _pairings(teacher, training, random))
+    half = row_count(test) // 2
+    unseen, judged = (
+        slice_rows(test, 0, max(half, 1)),
+        slice_rows(test, half, min(half + _JUDGED_ROWS, row_count(test))),
+    )
+    lessons = (_Rows(teacher, tensors, rows) for rows in _pairings(teacher, training, unseen, random))
     centre, projection = _main_directions((first := next(lessons)).first)
     inputs, targets, totals = (
         np.concatenate(parts)
@@ -92,8 +101,8 @@ def distilled(teacher: Teacher, training: Table, validation: Table) -> Weights[A
             strict=True,
         )
     )
-    held_out = _Rows(teacher, tensors, slice_rows(validation, 0, _JUDGED_ROWS))
-    candidates, is_new = _rankings(teacher, training, validation)
+    held_out = _Rows(teacher, tensors, judged)
+    candidates, is_new = _rankings(teacher, training, judged)
     ranked = _Rows(teacher, tensors, candidates)
     for hidden in sizes:
         student = fit_student(inputs, targets, sigmoid(totals), hidden, random)
@@ -113,16 +122,30 @@ def distilled(teacher: Teacher, training: Table, validation: Table) -> Weights[A
     return None
 
 
-def _pairings(teacher: Teacher, rows: Table, random: np.random.Generator) -> Iterator[Table]:
-    """In parts that are each a third the log's own pairs."""
-    count, products = row_count(rows), sum(layer.kernel.size for layer in teacher.weights.layers)
+def _pairings(
+    teacher: Teacher, training: Table, unseen: Table, random: np.random.Generator
+) -> Iterator[Table]:
+    """In parts that are each a third the log's own pairs. Half of the contexts and items are `unseen`."""
+    rows = concat_rows(
+        [
+            {name: of[name] for name in (*teacher.spec.features, LABEL, FINGERPRINT)}
+            for of in (training, unseen)
+        ]
+    )
+    seen, count = row_count(training), row_count(rows)
+    products = sum(layer.kernel.size for layer in teacher.weights.layers)
     total = min(_MOST_ROWS, _PAIRINGS * count, _MOST_PRODUCTS // products)
-    for start in range(0, total, _ROWS_AT_ONCE):
-        contexts = random.integers(count, size=min(_ROWS_AT_ONCE, total - start))
-        items = np.where(
-            random.random(len(contexts)) < 1 / 3, contexts, random.integers(count, size=len(contexts))
+
+    def drawn(size: int) -> Array:
+        return np.where(
+            random.random(size) < 0.5, random.integers(seen, size=size), random.integers(seen, count, size)
         )
-        yield teacher.paired(rows, contexts, rows, items)
+
+    for start in range(0, total, _ROWS_AT_ONCE):
+        contexts = drawn(size := min(_ROWS_AT_ONCE, total - start))
+        yield teacher.paired(
+            rows, contexts, rows, np.where(random.random(size) < 1 / 3, contexts, drawn(size))
+        )
 
 
 def _main_directions(values: Array) -> tuple[Array, Array]:
@@ -139,7 +162,7 @@ def _main_directions(values: Array) -> tuple[Array, Array]:
     return centre, (4 * projection).astype(np.float32)
 
 
-def _rankings(teacher: Teacher, training: Table, validation: Table) -> tuple[Table, Array]:
+def _rankings(teacher: Teacher, training: Table, judged: Table) -> tuple[Table, Array]:
     """Held-out contexts, each with the same distinct items; and which of these pairs no stored row has."""
     spec = teacher.spec
 
@@ -147,16 +170,16 @@ def _rankings(teacher: Teacher, training: Table, validation: Table) -> tuple[Tab
         return content_hashes({name: rows[name] for name in (*side, LABEL)}, side)
 
     items = np.sort(np.unique(hashes(training, spec.item), return_index=True)[1])[:_CANDIDATES]
-    contexts = np.arange(min(_CONTEXTS, row_count(validation)))
-    rows = teacher.paired(validation, contexts.repeat(len(items)), training, np.tile(items, len(contexts)))
-    known = np.append(*(hashes(of, spec.features) for of in (training, validation)))
+    contexts = np.arange(min(_CONTEXTS, row_count(judged)))
+    rows = teacher.paired(judged, contexts.repeat(len(items)), training, np.tile(items, len(contexts)))
+    known = np.append(*(hashes(of, spec.features) for of in (training, judged)))
     return rows, ~np.isin(hashes(rows, spec.features), known).reshape(len(contexts), len(items))
 
 
 def _added_loss(teacher_logits: Array, student_logits: Array) -> float:
     """As a share, if the teacher's scores are the truth.
 
-    Labels would add noise, and a refit has seen them.
+    Labels would add noise.
     """
     scores = sigmoid(teacher_logits)
     return float(log_losses(scores, student_logits).sum() / log_losses(scores, teacher_logits).sum() - 1)
