@@ -12,9 +12,11 @@ UV := $(BIN)/uv
 INSTALL := $(UV) pip install --quiet --compile-bytecode --python $(BIN)/python --constraint requirements.lock
 UV_VERSION := 0.14.0
 PYTHONS := 3.11 3.12 3.13 3.14
+COMPOSE = $(if $(wildcard build/tools/bin/docker-compose),build/tools/bin/docker-compose,docker compose)
+export PATH := $(PATH):$(CURDIR)/build/tools/bin
 TRAINER := $(VENV)/.$(if $(CUDA),cuda,train)
 
-.PHONY: demo train-export serve daily up down test check check-lock check-docker lock redis-server chromium
+.PHONY: demo train-export serve daily up down test test-docker test-kubernetes check check-lock check-docker lock redis-server compose chromium
 .PHONY: bench bench-quality bench-train bench-faults bench-loop
 
 demo: $(TRAINER)
@@ -33,14 +35,25 @@ daily: $(TRAINER)
 	$(WIDERANK) daily "$(SPEC)" --store "$(STORE)" --log-dir "$(LOG_DIR)" --days-dir "$(DAYS_DIR)" --window "$(WINDOW)" $(ARGS)
 
 up:
-	docker compose up --build --detach $(ARGS)
-	@docker compose exec -T -e ADDRESS="$$(docker compose port service 8000)" service python - < docker/example_request.py
+	$(COMPOSE) up --build --detach $(ARGS)
+	@$(COMPOSE) exec -T -e ADDRESS="$$($(COMPOSE) port proxy 8000)" service python - < docker/example_request.py
 
 down:
-	docker compose down $(ARGS)
+	$(COMPOSE) down $(ARGS)
 
 test: $(VENV)/.dev redis-server chromium
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	@sh scripts/install-tool minio minio-server || echo "The tests of buckets will be skipped." >&2
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --ignore tests/deployment $(ARGS)
+
+test-docker: $(VENV)/.dev compose
+	sh scripts/build-stand-ins $(BIN) build/wheels
+	$(BIN)/pytest tests/deployment/test_compose.py $(ARGS)
+
+test-kubernetes: $(VENV)/.dev
+	@sh scripts/install-tool kube-apiserver kubernetes-server
+	@sh scripts/install-tool kubectl kubernetes-client
+	@sh scripts/install-tool etcd etcd
+	$(BIN)/pytest tests/deployment/test_kubernetes.py $(ARGS)
 
 check: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -52,13 +65,13 @@ check: $(VENV)/.dev
 check-lock: $(UV)
 	for version in $(PYTHONS); do \
 		$(UV) pip compile --quiet --python-version $$version --python-platform x86_64-manylinux_2_28 \
-			--only-binary :all: --constraint requirements.lock pyproject.toml --extra train --group dev \
+			--only-binary :all: --constraint requirements.lock pyproject.toml --extra train --extra bucket --group dev \
 			>/dev/null || exit 1; \
 	done
 
-check-docker: $(VENV)/.dev
-	$(BIN)/hadolint docker/*.Dockerfile
-	docker-compose config --quiet
+check-docker: $(VENV)/.dev compose
+	$(BIN)/hadolint docker/Dockerfile
+	$(COMPOSE) config --quiet
 
 bench: $(VENV)/.bench redis-server
 	$(BIN)/python -m benchmarks.serving $(ARGS)
@@ -78,6 +91,9 @@ bench-loop: $(VENV)/.bench
 redis-server:
 	@sh scripts/install-program redis-server redis
 
+compose:
+	@docker compose version >/dev/null 2>&1 || sh scripts/install-tool build/tools/bin/docker-compose docker-compose
+
 chromium:
 	@command -v chromium-browser >/dev/null || sh scripts/install-program chromium
 
@@ -92,11 +108,11 @@ $(UV):
 	$(BIN)/pip install --quiet --disable-pip-version-check uv==$(UV_VERSION)
 
 $(VENV)/.serve: pyproject.toml requirements.lock | $(UV)
-	$(INSTALL) --editable .
+	$(INSTALL) --editable ".[bucket]"
 	@touch $@
 
 $(VENV)/.train: pyproject.toml requirements.lock | $(UV)
-	$(INSTALL) --editable ".[train]"
+	$(INSTALL) --editable ".[train,bucket]"
 	@touch $@
 
 $(VENV)/.cuda: $(VENV)/.train

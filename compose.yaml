@@ -1,31 +1,41 @@
-# `docker compose up` trains the demo's model and serves it. docs/operations.md has the variables.
+# `docker compose up` trains the demo's model and serves it. docs/deployment.md has the variables.
 name: widerank
 
+x-build: &build
+  context: .
+  dockerfile: docker/Dockerfile
+  args:
+    PYTHON_IMAGE: ${PYTHON_IMAGE:-python:3.11-slim-bookworm}
+    OFFLINE: ${OFFLINE:-}
+
+x-training: &training
+  build: {<<: *build, target: train}
+  init: true
+  environment:
+    SPEC: ${SPEC:-}
+    ITEMS: ${ITEMS:-}
+    DEMO_ROWS: ${DEMO_ROWS:-120000}
+    DAILY_AT: ${DAILY_AT:-03:15}
+    DAILY_ARGS: ${DAILY_ARGS:-}
+  volumes:
+    - models:/models
+    - logs:/logs
+    - days:/days
+    - {type: bind, source: "${DATA_DIR:-.}", target: /data, read_only: true}
+
 services:
-  redis:
-    image: redis:7.4-alpine
-    # It holds only what the store and the logs can rebuild, so nothing is saved.
-    command: [redis-server, --save, "", --appendonly, "no"]
-    healthcheck:
-      test: [CMD, redis-cli, ping]
-      interval: 2s
-      retries: 15
+  proxy:
+    image: ${HAPROXY_IMAGE:-haproxy:3.0-alpine}
+    command: [haproxy, -W, -db, -f, /usr/local/etc/haproxy/haproxy.cfg]
+    ports:
+      - 127.0.0.1:${PORTS:-8000}:8000
+    volumes:
+      - ./docker/haproxy.cfg:/usr/local/etc/haproxy/haproxy.cfg:ro
+    depends_on: [service]
     restart: unless-stopped
 
-  trainer:
-    build: {context: ., dockerfile: docker/train.Dockerfile}
-    environment:
-      DATA_DIR: /data
-      SPEC: ${SPEC:-}
-      ITEMS: ${ITEMS:-}
-      DEMO_ROWS: ${DEMO_ROWS:-120000}
-    volumes:
-      - models:/models
-      - logs:/logs:ro
-      - {type: bind, source: "${DATA_DIR:-.}", target: /data, read_only: true}
-
   service:
-    build: {context: ., dockerfile: docker/serve.Dockerfile}
+    build: {<<: *build, target: serve}
     environment:
       WIDERANK_REDIS_URL: redis://redis:6379
       WIDERANK_API_KEY: ${WIDERANK_API_KEY:-}
@@ -33,8 +43,6 @@ services:
       WIDERANK_ADMIN_KEY: ${WIDERANK_ADMIN_KEY:-}
       WIDERANK_LOG_DIR: ${LOG_IMPRESSIONS:+/logs}
       WIDERANK_LIVE_LOG_DIR: /logs
-    ports:
-      - 127.0.0.1:${PORTS:-8000}:8000
     volumes:
       - models:/models:ro
       - secrets:/secrets
@@ -47,7 +55,28 @@ services:
     stop_grace_period: 30s
     restart: unless-stopped
 
+  redis:
+    image: ${REDIS_IMAGE:-redis:7.4-alpine}
+    # It holds only what the store and the logs can rebuild, so nothing is saved. It has no published port.
+    command: [redis-server, --save, "", --appendonly, "no", --protected-mode, "no"]
+    healthcheck:
+      test: [CMD, redis-cli, ping]
+      interval: 2s
+      retries: 15
+    restart: unless-stopped
+
+  trainer: *training
+
+  daily:
+    <<: *training
+    profiles: [daily]
+    command: [train-daily]
+    depends_on:
+      trainer: {condition: service_completed_successfully}
+    restart: unless-stopped
+
 volumes:
   models:
   secrets:
   logs:
+  days:
