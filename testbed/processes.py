@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
@@ -62,6 +62,14 @@ class Process:
             self.process.wait(30)
         self.kill()
 
+    @contextmanager
+    def frozen(self):
+        self.process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
+
     def __enter__(self):
         return self
 
@@ -105,6 +113,32 @@ class HttpServer(Process):
     def stop(self):
         self.client.close()
         super().stop()
+
+
+class Minio(HttpServer):
+    """An S3 server with the bucket `bucket`. `variables` lead a client to it."""
+
+    def __init__(self):
+        self._folder, port, user, self.secret = (
+            tempfile.TemporaryDirectory(),
+            free_port(),
+            "minio-key-id",
+            "minio-secret",
+        )
+        (Path(self._folder.name) / "bucket").mkdir()
+        settings = {
+            "MINIO_ROOT_USER": user,
+            "MINIO_ROOT_PASSWORD": self.secret,
+            "MINIO_BROWSER": "off",
+            "MINIO_UPDATE": "off",
+        }
+        command = ["minio", "server", self._folder.name, "--address", f"127.0.0.1:{port}"]
+        super().__init__(command, port, "/minio/health/cluster", env=settings)
+        self.variables = {
+            "AWS_ENDPOINT_URL": self.url,
+            "AWS_ACCESS_KEY_ID": user,
+            "AWS_SECRET_ACCESS_KEY": self.secret,
+        }
 
 
 class Service(HttpServer):

@@ -1,10 +1,11 @@
 import os
 import shutil
+import uuid
 
 import pytest
 from hypothesis import settings
 
-from testbed.processes import Redis, Service
+from testbed.processes import Minio, Redis, Service
 from tests.support import SHOP, cli, shop_spec, train
 from widerank.shop import save_csv
 
@@ -43,3 +44,19 @@ def redis():
 def service(shared_store):
     with Redis() as redis, Service(shared_store, "--redis-url", redis.url) as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def minio():
+    if not shutil.which("minio"):
+        pytest.skip("minio is not on the PATH")
+    with Minio() as server:
+        yield server
+
+
+@pytest.fixture
+def bucket(minio, tmp_path, monkeypatch):
+    """The URL of an empty prefix. This process and its children can reach it, and have an empty cache."""
+    for name, value in (minio.variables | {"XDG_CACHE_HOME": str(tmp_path / "cache")}).items():
+        monkeypatch.setenv(name, value)
+    return f"s3://bucket/{uuid.uuid4().hex}"

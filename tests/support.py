@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import os
+import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from hypothesis import strategies as st
 import widerank
 from widerank.cli import run
 from widerank.shop import SPEC, Shop
+from widerank_core.storage.locations import open_storage
 
 SHOP = Shop(users=300, items=60)
 SMALL_MODEL = {"embedding_dim": 8, "hidden": [32, 16]}
@@ -136,3 +138,16 @@ def run_dataset(logs, *flags, window="3s"):
     output = logs.parent / "day.parquet"
     summary = cli("dataset", logs, "-o", output, "--window", window, "--json", *flags).json
     return summary, pq.read_table(output)
+
+
+def upload(folder, url):
+    """As `aws s3 sync` would."""
+    storage = open_storage(url)
+    for path in filter(Path.is_file, folder.rglob("*")):
+        storage.upload(path, storage.local / path.relative_to(folder))
+    return url
+
+
+def another_machine():
+    """The environment of a process with an empty cache."""
+    return {"XDG_CACHE_HOME": f"{os.environ['XDG_CACHE_HOME']}/{uuid.uuid4().hex}"}

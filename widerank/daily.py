@@ -6,7 +6,6 @@ There is no cursor. Each version records how far it has trained, so a rollback b
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from widerank.days import DaysFolder
@@ -32,7 +31,7 @@ _LOCK = ".daily-lock"
 class DailyJob:
     spec: Spec  # Its `data.train` names further files, if any.
     store: Store
-    log_dirs: Sequence[Path]
+    log_dirs: Sequence[str]
     days: DaysFolder
     period: Period  # Without a `since`, it starts where the live version ends.
     event: str | None
@@ -44,7 +43,7 @@ class DailyJob:
         self.store.live_version()
         (self.store.root / _LOCK).touch()
         if not (lock := hold(self.store.root / _LOCK, exclusive=True)):
-            say(f"Another daily job is running on {self.store.root}, and will take these rankings")
+            say(f"Another daily job is running on {self.store.location}, and will take these rankings")
             return None, {}
         with lock:
             self.days.import_cursor(self.store)
@@ -53,9 +52,8 @@ class DailyJob:
             needs_since, removed = self._register(), 0
             if self.keep_seconds is not None:
                 before = self.period.now - self.keep_seconds
-                removed = sum(
-                    remove_old_files(folder, before, needs_since) for folder in log_folders(self.log_dirs)
-                )
+                with log_folders(self.log_dirs) as folders:
+                    removed = sum(remove_old_files(folder, before, needs_since) for folder in folders)
                 say(f"Removed {removed:,} old log files")
         return outcome, {"dataset": summary, "removed_log_files": removed}
 
@@ -63,7 +61,9 @@ class DailyJob:
         live = self.store.live_version()
         trained_until = self._trained_until(live)
         period = replace(self.period, since=max(self.period.since, trained_until))
-        if period.since <= max(map(removed_until, log_folders(self.log_dirs)), default=-1):
+        with log_folders(self.log_dirs) as folders:
+            lost_until = max(map(removed_until, folders), default=-1)
+        if period.since <= lost_until:
             say(f"Warning: --keep-logs removed rankings that version {live} lacks; add them with --train")
         self.days.folder.mkdir(parents=True, exist_ok=True)
         with scratch_folder(self.days.folder) as folder:
@@ -86,7 +86,7 @@ class DailyJob:
     def _trained_until(self, version: int) -> float:
         """0 for a version that has none of the logged rankings, or cannot say."""
         with suppress(WiderankError):
-            return self.store.bundle(version).manifest.data.trained_until or 0.0
+            return self.store.manifest(version).data.trained_until or 0.0
         return 0.0
 
     def _register(self) -> float:
@@ -94,6 +94,7 @@ class DailyJob:
         state = self.store.state()
         versions = {*state.serving, *state.history[-2:]}
         needs_since = min(map(self._trained_until, versions))
-        for folder in log_folders(self.log_dirs):
-            register_reader(folder, self.store.root, needs_since)
+        with log_folders(self.log_dirs) as folders:
+            for folder in folders:
+                register_reader(folder, self.store.storage, needs_since)
         return needs_since

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from widerank_core.errors import BadValue, DamagedStore, WiderankError
 from widerank_core.features.kinds.time import epoch_seconds
-from widerank_core.files import move_into_place
+from widerank_core.storage.interface import Storage
 from widerank_core.store.store import Store
 
 _PREFIX, _SUPERSEDED = "until-", "_superseded"  # A reader of the folder skips names that start with _.
@@ -15,7 +15,11 @@ _OLD_CURSOR, _OLD_PENDING = "trained-until", "pending.parquet"
 
 @dataclass(frozen=True)
 class DaysFolder:
-    folder: Path
+    storage: Storage
+
+    @property
+    def folder(self) -> Path:
+        return self.storage.local
 
     def keep(self, day: Path, since: float, until: str) -> None:
         """After a rollback it holds earlier files' rows again.
@@ -24,15 +28,17 @@ class DaysFolder:
         """
         for path, end in self._ends().items():
             if end > since + 1e-3:  # A name is rounded to the microsecond.
-                (self.folder / _SUPERSEDED).mkdir(exist_ok=True)
-                path.rename(self.folder / _SUPERSEDED / path.name)
-        move_into_place(day, self.folder / f"{_PREFIX}{until.replace(':', '')}.parquet")
+                self.storage.fetch(path)
+                self.storage.upload(path, self.folder / _SUPERSEDED / path.name)
+                self.storage.remove([path])
+        self.storage.upload(day, self.folder / f"{_PREFIX}{until.replace(':', '')}.parquet")
 
     def _ends(self) -> dict[Path, float]:
         ends = {}
-        for path in self.folder.glob(f"{_PREFIX}*.parquet"):
+        for path, _ in self.storage.files(self.folder):
             with suppress(BadValue):
-                ends[path] = epoch_seconds(path.stem.removeprefix(_PREFIX))
+                if path.parent == self.folder and path.match(f"{_PREFIX}*.parquet"):
+                    ends[path] = epoch_seconds(path.stem.removeprefix(_PREFIX))
         return ends
 
     def import_cursor(self, store: Store) -> None:
@@ -43,9 +49,8 @@ class DaysFolder:
             until = epoch_seconds(cursor.read_text(errors="replace"))
         except BadValue as error:
             raise WiderankError(f"{cursor}: {error}") from None
-        with store.locked():
-            found = self._ends_by_version(store, until) if until > 0 else {}
-            store.update(trained_until=found | store.state().trained_until)
+        found = self._ends_by_version(store, until) if until > 0 else {}
+        store.change(lambda state: {"trained_until": found | state.trained_until})
         cursor.rename(cursor.with_suffix(".imported"))
 
     def _ends_by_version(self, store: Store, cursor: float) -> dict[int, float]:
@@ -53,7 +58,7 @@ class DaysFolder:
         found, ends, live = {}, [cursor, *self._ends().values()], store.live_version()
         for version in store.versions():
             with suppress(DamagedStore):
-                manifest = store.bundle(version).manifest
+                manifest = store.manifest(version)
                 if any(path.endswith(_OLD_PENDING) for path in manifest.spec.data.train):
                     made = epoch_seconds(manifest.created) + 1  # It is rounded down to the second.
                     found[version] = max((end for end in ends if end < made), default=0.0)

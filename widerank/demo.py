@@ -32,14 +32,14 @@ def run_demo(folder: Path, store: Store, rows: int, port: int, once: bool) -> No
     spec = write_shop(folder, rows, seed=0).with_name("live.yaml")
     store.check_name(load_spec(spec))
     if store.state().live is None:
-        outcome = train(spec, store.root)
+        outcome = train(spec, store.location)
         say(
             f"Trained version {outcome.version}: held-out AUC {outcome.metrics['auc']:.4f}. Report: "
             f"{outcome.report}"
         )
     if store.state().catalog is None:
         replace_table(store, "items", folder / "items.csv")
-    manifest = store.bundle(store.live_version()).manifest
+    manifest = store.manifest(store.live_version())
     is_live = bool(manifest.spec.live_features)
     context = {"user_id": _USER} if is_live else manifest.example["context"]
     request = {
@@ -82,7 +82,7 @@ def _free(port: int) -> int:
 
 @contextmanager
 def _service(store: Store, port: int, logs: Path) -> Iterator[subprocess.Popen[bytes]]:
-    command = [sys.executable, "-m", "widerank", "serve", "--store", str(store.root), "--port", str(port)]
+    command = [sys.executable, "-m", "widerank", "serve", "--store", store.location, "--port", str(port)]
     command += ["--live-log-dir", str(logs)]
     settings_left_out = {
         name: value for name, value in os.environ.items() if not name.startswith("WIDERANK_")

@@ -35,7 +35,7 @@ def train(spec: Spec, store: Store, warm_from: int | None, resume: bool, promoti
         if cluster:
             stack.enter_context(cluster.release_workers_on_failure())
         store.check_name(spec)
-        earlier = store.bundle(warm_from) if warm_from else None
+        earlier = store.bundle(warm_from, training_state=True) if warm_from else None
         spec = with_settled_features(spec, earlier.manifest.spec if earlier else None)
         previous = PreviousVersion(earlier, spec) if earlier else None
         if previous:
@@ -63,7 +63,7 @@ def export(store: Store, version: int | None, overrides: Sequence[str], promotio
             trained = Bundle.open(stack.enter_context(kept).final.trained)
             say(f"Exporting the model that was trained at {trained.manifest.created}")
         else:
-            trained = store.bundle(store.live_version() if version is None else version)
+            trained = store.bundle(store.live_version() if version is None else version, training_state=True)
             trained.hold(trained)
             trained.verify(training_state=True)
             say(f"Exporting version {trained.folder.name} again")
@@ -77,7 +77,7 @@ def _recent_manifests(store: Store) -> list[Manifest]:
     manifests = []
     for version in {*store.state().serving, *store.versions()[-5:]}:
         with suppress(WiderankError):
-            manifests.append(store.bundle(version).manifest)
+            manifests.append(store.manifest(version))
     return manifests
 
 

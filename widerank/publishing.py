@@ -1,11 +1,11 @@
-"""From a trained model to a version: export, measure, publish, gate and promote."""
+"""From a trained model to a version: export, measure, gate, publish and promote."""
 
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
 from widerank.outcome import Outcome
-from widerank.releases import make_live, prepare_tables
+from widerank.releases import making_live, prepare_tables
 from widerank_core.column import Array, slice_rows
 from widerank_core.errors import Refused, WiderankError
 from widerank_core.features.target_statistics import CountTable
@@ -15,17 +15,18 @@ from widerank_core.inference.scorer import Scorer
 from widerank_core.live.state import LiveState
 from widerank_core.progress import say
 from widerank_core.spec.schema import Spec
-from widerank_core.store.bundle import REPORT, TRAINING_STATE, Bundle, write_vocabularies
-from widerank_core.store.store import Store
+from widerank_core.store.bundle import REPORT, TRAINING_STATE, Bundle, Verdict, write_vocabularies
+from widerank_core.store.state import StoreState
+from widerank_core.store.store import Changes, Store
 from widerank_core.weights import Weights
 from widerank_export.export import Exporter, TooCoarse
 from widerank_training.dataset.state import TrainingState
 from widerank_training.evaluation.evaluate import Evaluator, measure_rows
 from widerank_training.evaluation.evidence import Evidence
 from widerank_training.evaluation.example_requests import scored_probe
-from widerank_training.evaluation.gate import Verdict, run_gate
+from widerank_training.evaluation.gate import run_gate
 from widerank_training.evaluation.insights import coverage_rates
-from widerank_training.evaluation.report import write_report
+from widerank_training.evaluation.report import Report
 from widerank_training.model.parameters import served_weights
 from widerank_training.model.predictor import tensorflow_logits
 from widerank_training.trainer.distillation import Teacher, distilled
@@ -38,15 +39,21 @@ Promotion = Literal["if it passes", "if it passes and no experiment runs", "neve
 def publish(store: Store, trained: Bundle, spec: Spec) -> int:
     """`spec` is the trained model's, but for how to export it."""
     with store.draft() as folder:
-        bundle = _write_version(folder, trained, spec)
+        bundle, report = _write_version(folder, trained, spec)
         Scorer(LoadedVersion(bundle, 0)).replay_probes()
-        with store.locked():
-            with suppress(WiderankError):  # What a table lacks is said when the version is to go live.
-                prepare_tables(store.tables(store.state()), spec)
-            return store.publish(bundle)
+        # What a table lacks is said when the version is to go live.
+        with store.locked(), suppress(WiderankError):
+            prepare_tables(store, store.tables(store.state()), spec)
+        version = store.take_number(spec)
+        manifest = bundle.manifest.model_copy(
+            update={"verdict": _gate(store, bundle, version, store.state().live)}
+        )
+        report.write(folder, manifest, version)
+        store.publish(Bundle.seal(folder, manifest), version)
+        return version
 
 
-def _write_version(folder: Path, trained: Bundle, spec: Spec) -> Bundle:
+def _write_version(folder: Path, trained: Bundle, spec: Spec) -> tuple[Bundle, Report]:
     state, manifest = TrainingState.of(trained), trained.manifest
     (model, student), test_rows = _export(folder, trained, spec), state.sample("test", spec)
     evaluator, evidence = Evaluator(model.logits, manifest.position_logits), Evidence.of(test_rows)
@@ -64,8 +71,7 @@ def _write_version(folder: Path, trained: Bundle, spec: Spec) -> Bundle:
     }
     manifest = manifest.model_copy(update=measured)
     state.copy_to(folder / TRAINING_STATE)
-    write_report(folder, manifest, model, test_rows, logits)
-    return Bundle.seal(folder, manifest)
+    return Bundle.seal(folder, manifest), Report(folder, manifest, model, test_rows, logits)
 
 
 def _export(folder: Path, trained: Bundle, spec: Spec) -> tuple[OnnxModel, tuple[int, ...]]:
@@ -111,35 +117,44 @@ def release(store: Store, version: int, promotion: Promotion) -> Outcome:
         version=version,
         promoted=bool(verdict and not verdict.refusals),
         metrics=bundle.manifest.metrics,
-        gate=verdict.figures if verdict else {},
-        refusals=verdict.refusals if verdict else [],
+        gate=dict(verdict.figures) if verdict else {},
+        refusals=list(verdict.refusals) if verdict else [],
         report=str(bundle.folder / REPORT),
     )
 
 
 def _promote_if_sound(store: Store, version: int, promotion: Promotion) -> Verdict | None:
-    """The gate is slow, so it runs outside the lock, and again if what serves has changed meanwhile."""
+    """The gate is slow, so it runs outside the lock, and again if another version has gone live meanwhile."""
+    verdict = store.manifest(version).verdict
+    assert verdict
+
+    def is_held_back(state: StoreState) -> bool:
+        return bool(state.experiment) and promotion != "if it passes"
+
+    def promote(state: StoreState) -> Changes:
+        assert verdict
+        is_sound = state.live == verdict.against and not verdict.refusals and not is_held_back(state)
+        return making_live(store, state, version, state.history) if is_sound else {}
+
     while promotion != "never":
-        before = store.state()
-        if before.experiment and promotion != "if it passes":
-            say(f"Experiment {before.experiment.number} is running, and a promotion would change its control")
+        try:
+            state = store.change(promote)
+        except Refused as error:
+            return verdict.model_copy(update={"refusals": (str(error),)})
+        if state.experiment and is_held_back(state):
+            say(f"Experiment {state.experiment.number} is running, and a promotion would change its control")
             break
-        verdict = _gate(store, version, before.live)
-        with store.locked():
-            if (state := store.state()).serving == before.serving:
-                try:
-                    if not verdict.refusals:
-                        make_live(store, version, state.history)
-                except Refused as error:
-                    verdict.refusals.append(str(error))
-                return verdict
+        if state.live in (version, verdict.against):
+            return verdict
+        verdict = _gate(store, store.bundle(version, training_state=True), version, state.live)
     return None
 
 
-def _gate(store: Store, version: int, live: int | None) -> Verdict:
-    new = LoadedVersion(store.bundle(version), version)
+def _gate(store: Store, bundle: Bundle, version: int, live: int | None) -> Verdict:
+    new = LoadedVersion(bundle, version)
     try:
         with store.draft() as scratch:
-            return run_gate(new, None if live is None else LoadedVersion(store.bundle(live), live), scratch)
+            old = None if live is None else LoadedVersion(store.bundle(live, training_state=True), live)
+            return run_gate(new, old, scratch)
     except WiderankError as error:
-        return Verdict(refusals=[f"it cannot be compared with version {live}: {error}"])
+        return Verdict(against=live, refusals=(f"it cannot be compared with version {live}: {error}",))

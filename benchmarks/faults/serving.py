@@ -135,10 +135,10 @@ class Trial:
             path.write_bytes(damage(path.read_bytes()))
             self.until_logged(
                 "refused what the store names",
-                lambda version=version: self.store.update(history=(1, version)),
+                lambda version=version: self.store.change(lambda _: {"history": (1, version)}),
             )
             time.sleep(1)
-        self.store.update(history=(1,))
+        self.store.change(lambda _: {"history": (1,)})
 
     def outage(self, begin, end):
         """The seconds from Redis's return until both workers use it again."""

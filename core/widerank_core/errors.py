@@ -21,12 +21,17 @@ class StateUnavailable(Exception):
     """The store of live state cannot be used just now."""
 
 
+class StateChanged(StateUnavailable):
+    """Another writer changed it during a fold, which must start again."""
+
+
 class BadValue(WiderankError):
     """A value breaks a rule. Callers turn `index` into a file's line or a JSON field."""
 
-    def __init__(self, reason: str, index: int = 0) -> None:
+    def __init__(self, reason: str, index: int = 0, for_files: str = "") -> None:
+        """`for_files` is further advice, which a request could not follow."""
         super().__init__(reason)
-        self.index = index
+        self.index, self.for_files = index, for_files
 
 
 class BadRequest(WiderankError):

@@ -24,28 +24,37 @@ class Record(BaseModel):
 R = TypeVar("R", bound=Record)
 
 
+def encode_record(record: Record) -> bytes:
+    return record.model_dump_json(indent=1).encode()
+
+
 def write_record(path: Path, record: Record) -> None:
     with replacing(path) as draft:
-        draft.write_text(record.model_dump_json(indent=1), encoding="utf-8")
+        draft.write_bytes(encode_record(record))
 
 
 def read_record(path: Path, kind: type[R]) -> R:
+    try:
+        return decode_record(path.read_bytes(), kind, path)
+    except OSError as error:
+        raise DamagedStore(f"cannot read {path}: {error.strerror}") from None
+
+
+def decode_record(text: bytes, kind: type[R], path: Path | str) -> R:
     newest = kind.model_fields["format"].default
     try:
-        content = json.loads(path.read_bytes())
+        content = json.loads(text)
         if content["format"] > newest:
             raise from_newer_release(path, f"has format {content['format']}, where this one reads {newest}")
         kind.migrate(content)
         return kind.model_validate(content | {"format": newest})
-    except OSError as error:
-        raise DamagedStore(f"cannot read {path}: {error.strerror}") from None
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         if isinstance(error, ValidationError) and (name := _unknown_name(error)):
             raise from_newer_release(path, f"holds {shown(name)}, which this one does not know") from None
         raise DamagedStore(f"{path} is damaged") from None
 
 
-def from_newer_release(path: Path, evidence: str) -> DamagedStore:
+def from_newer_release(path: Path | str, evidence: str) -> DamagedStore:
     return DamagedStore(f"a newer release wrote {path}: it {evidence}. Upgrade Widerank")
 
 

@@ -157,7 +157,7 @@ def test_the_commands_reference():
     }
     assert set(re.findall(r"`make ([a-z-]+)`", text)) == set(
         re.findall(r"^([a-z-]+):", page("Makefile"), re.MULTILINE)
-    ) - {"redis-server", "chromium"}
+    ) - {"redis-server", "compose", "chromium"}
 
 
 def test_the_http_reference(service):

@@ -30,7 +30,7 @@ def _before_in_group(amounts: Array, groups: Array) -> Array:
     return before
 
 
-def _aucs(labels: Array, scores: Array, weights: Array, groups: Array) -> Array:
+def aucs_by_group(labels: Array, scores: Array, weights: Array, groups: Array) -> Array:
     """By group; NaN where it has one class. A tie counts half."""
     groups, positive, negative = _tied_runs(labels, scores, weights, groups)
     right = np.bincount(groups, negative * (_before_in_group(positive, groups) + positive / 2))
@@ -41,7 +41,7 @@ def _aucs(labels: Array, scores: Array, weights: Array, groups: Array) -> Array:
 
 def auc(labels: Array, scores: Array, weights: Array | None = None) -> float | None:
     weights = np.ones(len(labels)) if weights is None else weights
-    value = float(_aucs(labels, scores, weights, np.zeros(len(labels), np.int32))[0])
+    value = float(aucs_by_group(labels, scores, weights, np.zeros(len(labels), np.int32))[0])
     return None if np.isnan(value) else value
 
 
@@ -60,7 +60,7 @@ def average_precision(labels: Array, scores: Array, weights: Array) -> float | N
     )
 
 
-def _ndcgs(labels: Array, scores: Array, groups: Array) -> Array:
+def ndcgs_by_group(labels: Array, scores: Array, groups: Array) -> Array:
     """By group, over its whole list; NaN where it has no click. Tied rows share their discounts."""
     groups, positive, negative = _tied_runs(labels, scores, np.ones(len(labels)), groups)
     sizes = (positive + negative).astype(np.int64)
@@ -82,7 +82,7 @@ def group_metrics(labels: Array, scores: Array, weights: Array, keys: Array) -> 
         return {"groups": 0, "group_auc": None, "ndcg": None}
     labels, scores, weights = labels[known], scores[known], weights[known]
     groups = np.unique(keys[known], return_inverse=True)[1]
-    aucs, ndcgs = _aucs(labels, scores, weights, groups), _ndcgs(labels, scores, groups)
+    aucs, ndcgs = aucs_by_group(labels, scores, weights, groups), ndcgs_by_group(labels, scores, groups)
     sizes, mixed = np.bincount(groups, weights), ~np.isnan(aucs)
     return {
         "groups": int(mixed.sum()),

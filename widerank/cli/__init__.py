@@ -7,7 +7,7 @@ from typing import NoReturn
 
 import typer
 
-from widerank.cli import feedback, modelling, serving, versions
+from widerank.cli import feedback, modelling, scoring, serving, versions
 from widerank.cli.common import MISTAKE, REFUSED
 from widerank_core.errors import Refused, WiderankError
 
@@ -18,7 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for group in (modelling, serving, versions, feedback):
+for group in (modelling, scoring, serving, versions, feedback):
     app.add_typer(group.commands)
 
 

@@ -11,9 +11,15 @@ import typer
 from widerank.outcome import Outcome
 
 MISTAKE, REFUSED = 2, 3
-DEFAULT_STORE = Path("models")
+DEFAULT_STORE = "models"
 
-StoreOption = Annotated[Path, typer.Option("--store", envvar="WIDERANK_STORE", help="The model store.")]
+StoreOption = Annotated[
+    str,
+    typer.Option("--store", envvar="WIDERANK_STORE", help="The model store: a folder, or a bucket's URL."),
+]
+Files = Annotated[
+    list[str], typer.Argument(metavar="FILE...", help="Files, folders or globs, also in a bucket.")
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON value.")]
 OutputOption = Annotated[Path, typer.Option("--output", "-o", help="The file to write.")]
 NoPromoteOption = Annotated[bool, typer.Option("--no-promote", help="Stop after publishing.")]

@@ -32,7 +32,7 @@ commands = typer.Typer()
 experiment = typer.Typer(help="A/B tests.", no_args_is_help=True)
 commands.add_typer(experiment, name="experiment")
 
-LogDirs = Annotated[list[Path], typer.Argument(metavar="LOG_DIR...", help="What `serve --log-dir` wrote.")]
+LogDirs = Annotated[list[str], typer.Argument(metavar="LOG_DIR...", help="What `serve --log-dir` wrote.")]
 WindowOption = Annotated[
     str, typer.Option(help="How long after a ranking its feedback counts: 90s, 30m, 2h, 1d.")
 ]
@@ -92,7 +92,7 @@ def dataset(
 def daily(
     spec: Annotated[Path, typer.Argument(help="The spec's YAML file.")],
     log_dirs: Annotated[
-        list[Path], typer.Option("--log-dir", envvar="WIDERANK_LOG_DIR", help="What `serve` wrote.")
+        list[str], typer.Option("--log-dir", envvar="WIDERANK_LOG_DIR", help="What `serve` wrote.")
     ],
     window: WindowOption = "30m",
     since: Annotated[
@@ -100,9 +100,7 @@ def daily(
     ] = None,
     event: EventOption = None,
     views: ViewsOption = "auto",
-    days_dir: Annotated[Path, typer.Option(help="Keeps the rows of each version that went live.")] = Path(
-        "days"
-    ),
+    days_dir: Annotated[str, typer.Option(help="Keeps the rows of each version that went live.")] = "days",
     keep_logs: Annotated[
         str | None, typer.Option(help="Remove trained logs older than this, such as 30d.")
     ] = None,
@@ -121,6 +119,7 @@ def daily(
     from widerank_core.events.retention import SHORTEST_RETENTION_SECONDS
     from widerank_core.spec.loading import load_spec
     from widerank_core.spec.overrides import with_training_files
+    from widerank_core.storage.locations import open_storage
     from widerank_core.store.store import Store
 
     require_train_extra()
@@ -130,7 +129,14 @@ def daily(
     loaded = with_training_files(load_spec(spec, overrides or ()), data or ())
     period = _period(window, since, None, views)
     outcome, counts = DailyJob(
-        loaded, Store(store), log_dirs, DaysFolder(days_dir), period, event, keep, not no_promote
+        loaded,
+        Store(store),
+        log_dirs,
+        DaysFolder(open_storage(days_dir)),
+        period,
+        event,
+        keep,
+        not no_promote,
     ).run()
     if outcome:
         show_outcome(as_json, outcome, **counts)

@@ -1,34 +1,24 @@
-"""From a log to a model, and a model's scores for files."""
+"""From a log to a model."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from widerank.cli.common import (
     DEFAULT_STORE,
+    Files,
     JsonOption,
     NoPromoteOption,
     OutputOption,
     SetOption,
     StoreOption,
-    figures,
     show,
     show_outcome,
 )
 from widerank_core.errors import WiderankError
 
-if TYPE_CHECKING:
-    from widerank_core.inference.loaded_version import LoadedVersion
-    from widerank_core.live.replay import Replay
-    from widerank_core.spec.schema import Spec
-
 commands = typer.Typer()
-
-Files = Annotated[list[str], typer.Argument(metavar="FILE...", help="Files, folders or globs.")]
-VersionOption = Annotated[int | None, typer.Option("--version", help="Default: the live version.")]
 
 
 @commands.command()
@@ -108,66 +98,3 @@ def export(
         as_json,
         pipeline.export(Store(store), version, overrides or (), "never" if no_promote else "if it passes"),
     )
-
-
-@commands.command()
-def evaluate(
-    files: Files,
-    version: VersionOption = None,
-    overrides: SetOption = None,
-    store: StoreOption = DEFAULT_STORE,
-    as_json: JsonOption = False,
-) -> None:
-    """Measure a version on labelled files."""
-    from widerank_training.dataset.unfamiliar import UnfamiliarValues
-    from widerank_training.evaluation.evaluate import Evaluator, evaluate
-
-    with _opened(store, version, overrides, files) as (loaded, spec, paths, replay):
-        model = Evaluator(loaded.model.logits, loaded.manifest.position_logits)
-        metrics = evaluate(paths, spec, model, UnfamiliarValues(loaded.bundle, spec), replay)
-    show(as_json, {"version": loaded.version} | metrics, f"Version {loaded.version}:\n{figures(metrics)}")
-
-
-@commands.command()
-def predict(
-    files: Files,
-    output: OutputOption,
-    version: VersionOption = None,
-    overrides: SetOption = None,
-    store: StoreOption = DEFAULT_STORE,
-    as_json: JsonOption = False,
-) -> None:
-    """Write the files' rows, in order, with a score column, as .csv or .parquet."""
-    from widerank_training.dataset.unfamiliar import UnfamiliarValues
-    from widerank_training.evaluation.predict import predict
-
-    with _opened(store, version, overrides, files) as (loaded, spec, paths, replay):
-        rows = predict(
-            paths, spec, loaded.model.logits, output, UnfamiliarValues(loaded.bundle, spec), replay
-        )
-    result = {"version": loaded.version, "rows": rows, "output": str(output)}
-    show(as_json, result, f"Wrote {rows:,} rows to {output}, scored by version {loaded.version}.")
-
-
-@contextmanager
-def _opened(
-    store: Path, version: int | None, overrides: list[str] | None, files: list[str]
-) -> Iterator[tuple["LoadedVersion", "Spec", list[Path], "Replay"]]:
-    from widerank_core.files import scratch_folder
-    from widerank_core.inference.scorer import Scorer
-    from widerank_core.io.paths import find_files
-    from widerank_core.live.replay import Replay
-    from widerank_core.sources.catalog import TABLE_KINDS
-    from widerank_core.spec.overrides import with_reading_overrides
-    from widerank_core.store.store import Store
-
-    loaded, paths = Scorer.load(store, version, with_catalog=False).loaded, find_files(files)
-    # A thin log is joined to the tables that the store serves.
-    joined = [
-        f"data.{kind}={table.items_file.absolute()}"
-        for kind in TABLE_KINDS
-        if getattr(loaded.spec.data, kind) and (table := Store(store).table(kind))
-    ]
-    spec = with_reading_overrides(loaded.spec, [*joined, *(overrides or ())])
-    with scratch_folder() as folder:
-        yield loaded, spec, paths, Replay(spec, paths, loaded.live_state, folder / "replay")

@@ -59,7 +59,7 @@ def demo(
     once: Annotated[bool, typer.Option("--once", help="Exit after those requests.")] = False,
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
     rows: RowsOption = _DEMO_ROWS,
-    store: Annotated[Path, typer.Option(help="The demo's own store.")] = _DEMO_FOLDER / "models",
+    store: Annotated[str, typer.Option(help="The demo's own store.")] = f"{_DEMO_FOLDER}/models",
 ) -> None:
     """Simulate a shop's log, train, serve, and show a click changing the next ranking."""
     from widerank.demo import run_demo

@@ -1,6 +1,5 @@
 """The store: its catalog, its versions, and which of them is live."""
 
-from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
@@ -13,7 +12,7 @@ commands = typer.Typer()
 def _table_command(kind: Literal["items", "users"], summary: str) -> None:
     @commands.command(kind, help=summary)
     def command(
-        file: Annotated[Path, typer.Argument(help="One row per id.")],
+        file: Annotated[str, typer.Argument(help="One row per id.")],
         overrides: SetOption = None,
         upsert: Annotated[
             bool, typer.Option("--upsert", help="Change only the file's rows and columns.")
@@ -25,13 +24,14 @@ def _table_command(kind: Literal["items", "users"], summary: str) -> None:
         as_json: JsonOption = False,
     ) -> None:
         from widerank import tables
+        from widerank_core.storage.locations import local_file
         from widerank_core.store.store import Store
 
         if upsert:
-            count = tables.upsert_rows(Store(store), kind, file, overrides or ())
+            count = tables.upsert_rows(Store(store), kind, local_file(file), overrides or ())
             show(as_json, {"changed": count}, f"Changed {count:,} {kind}.")
         else:
-            count = tables.replace_table(Store(store), kind, file, overrides or (), force)
+            count = tables.replace_table(Store(store), kind, local_file(file), overrides or (), force)
             show(
                 as_json,
                 {kind: count},
@@ -46,10 +46,10 @@ _table_command("users", "Replace or change the users' profiles, so that requests
 @commands.command()
 def versions(store: StoreOption = DEFAULT_STORE, as_json: JsonOption = False) -> None:
     """List the store's versions, with their test metrics."""
-    from widerank import releases
+    from widerank_core.store.listing import describe_versions
     from widerank_core.store.store import Store
 
-    described = releases.describe_versions(Store(store))
+    described = describe_versions(Store(store))
     names = ("auc", "log_loss", "calibration")
     rows = [
         (
@@ -57,11 +57,12 @@ def versions(store: StoreOption = DEFAULT_STORE, as_json: JsonOption = False) ->
             entry.get("created"),
             entry.get("training_rows"),
             *(entry.get("metrics", {}).get(name) for name in names),
+            entry.get("verdict") and ("refused" if entry["verdict"]["refusals"] else "passed"),
             " ".join([entry["status"], entry.get("problem", "")]).strip(),
         )
         for entry in described
     ]
-    text = table([("version", "created", "rows", *names, "status"), *rows])
+    text = table([("version", "created", "rows", *names, "gate", "status"), *rows])
     show(as_json, described, text if rows else f"The store {store} has no versions.")
 
 

@@ -14,7 +14,7 @@ import msgspec
 
 from widerank_core.errors import BadValue, WiderankError, shown, suggestion
 from widerank_core.events import Views
-from widerank_core.events.log_folder import files_since, log_folders, read_line, records
+from widerank_core.events.log_folder import files_since, read_line, records
 from widerank_core.events.records import (
     FEEDBACK,
     IMPRESSIONS,
@@ -29,6 +29,7 @@ from widerank_core.io.database import Database, insert_rows, stream
 from widerank_core.progress import say
 from widerank_core.records import read_record
 from widerank_core.spec.schema import CLICK
+from widerank_core.storage.interface import Storage
 
 COUNTED = (
     "rankings",
@@ -89,8 +90,8 @@ class Joined:
 
 
 class Join:
-    def __init__(self, roots: Sequence[Path], period: Period) -> None:
-        self.period, self.folders = period, log_folders(roots)
+    def __init__(self, folders: Sequence[Storage], period: Period) -> None:
+        self.period, self.folders = period, folders
         self.counts = Counter(dict.fromkeys(COUNTED, 0))
         self.models: dict[str, ServedModel] = {}  # In the order of their last use, like `catalogs`.
         self.catalogs: list[str] = []
@@ -109,7 +110,8 @@ class Join:
     def source(self, kind: str, name: str) -> Path:
         """A model or catalog that an impression names."""
         for folder in self.folders:
-            if (path := folder / kind / Path(name).name).exists():
+            folder.fetch(path := folder.local / kind / Path(name).name)
+            if path.exists():
                 return path
         raise WiderankError(f"the log folder lacks {kind}/{name}, which its impressions need")
 

@@ -4,14 +4,19 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
 
 from widerank_core.errors import WiderankError, shown
-from widerank_core.events.records import FEEDBACK, IMPRESSIONS, LOG_FORMAT
+from widerank_core.events.records import FEEDBACK, IMPRESSIONS, IN_USE, LOG_FORMAT, file_stamp
+from widerank_core.files import scratch_folder
 from widerank_core.records import from_newer_release
+from widerank_core.storage.folder import Folder
+from widerank_core.storage.interface import Storage
+from widerank_core.storage.locations import open_storage
 
 T = TypeVar("T")
 
@@ -23,22 +28,42 @@ class _Format(msgspec.Struct):
     format: int
 
 
-def log_folders(roots: Sequence[Path]) -> list[Path]:
-    """Each root, or the folders below it where replicas have one each."""
-    folders = set()
-    for root in roots:
-        if not root.is_dir():
-            raise WiderankError(f"there is no folder {root}")
-        found = {path.parent.resolve() for kind in (IMPRESSIONS, FEEDBACK) for path in root.rglob(f"{kind}/")}
-        if not found and any(path.name != "state" for path in root.iterdir()):
-            raise WiderankError(f"{root} holds no impressions; name the folder that `serve --log-dir` wrote")
-        folders |= found
-    return sorted(folders)
+@contextmanager
+def log_folders(roots: Sequence[str | Path]) -> Iterator[list[Storage]]:
+    """Each root, or the folders below it where replicas have one each. A bucket's copies are temporary."""
+    with scratch_folder() as copies:
+        found: dict[str, Storage] = {}
+        for number, root in enumerate(roots):
+            storage = open_storage(root, copies / str(number))
+            for folder in [storage] if storage.is_remote else map(Folder, _below(storage.local)):
+                found[folder.location] = folder
+            if storage.is_remote and not _is_a_log(storage):
+                raise _no_impressions(root)
+        yield [found[location] for location in sorted(found)]
 
 
-def files_since(folders: Sequence[Path], kind: str, since: float) -> list[Path]:
+def _is_a_log(bucket: Storage) -> bool:
+    return bucket.exists(bucket.local / IN_USE) or any(bucket.files(bucket.local / IMPRESSIONS))
+
+
+def _below(root: Path) -> set[Path]:
+    if not root.is_dir():
+        raise WiderankError(f"there is no folder {root}")
+    found = {path.parent.resolve() for kind in (IMPRESSIONS, FEEDBACK) for path in root.rglob(f"{kind}/")}
+    if not found and any(path.name != "state" for path in root.iterdir()):
+        raise _no_impressions(root)
+    return found
+
+
+def _no_impressions(root: str | Path) -> WiderankError:
+    return WiderankError(f"{root} holds no impressions; name the folder that `serve --log-dir` wrote")
+
+
+def files_since(folders: Sequence[Storage], kind: str, since: float) -> list[Path]:
     """A file that was last written before `since` holds nothing newer."""
-    paths = (path for folder in folders for path in sorted((folder / kind).glob("*.jsonl")))
+    for folder in folders:
+        folder.fetch_folder(folder.local / kind, after=file_stamp(max(since - 2 * _CLOCK_SLACK_SECONDS, 0)))
+    paths = (path for folder in folders for path in sorted((folder.local / kind).glob("*.jsonl")))
     return [path for path in paths if path.stat().st_mtime >= since - _CLOCK_SLACK_SECONDS]
 
 

@@ -23,6 +23,7 @@ from widerank_core.store.migrations import migrate_served_model
 
 LOG_FORMAT = 2
 IMPRESSIONS, FEEDBACK, MODELS, CATALOGS, READERS = "impressions", "feedback", "models", "catalogs", "readers"
+IN_USE = "state/in-use"  # What a service writes to a bucket as it starts.
 
 PERIOD_KEY = b"widerank period"
 

@@ -1,11 +1,13 @@
 """A version, checked and loaded."""
 
 from collections.abc import Callable
+from functools import cached_property
 from itertools import pairwise
 
 from widerank_core.features.vocabulary import Vocabularies, in_memory
 from widerank_core.inference.onnx_model import OnnxModel
 from widerank_core.inference.request_parser import RequestParser
+from widerank_core.inference.shapley import Shapley
 from widerank_core.live.definitions import definitions
 from widerank_core.live.state import LiveState
 from widerank_core.sections import SIDES
@@ -44,3 +46,7 @@ class LoadedVersion:
         self.list_crosses["pair"] += [
             s.features for s in layout.of_side("pair").statistics if lists & set(s.features)
         ]
+
+    @cached_property
+    def shapley(self) -> Shapley:
+        return Shapley(self.manifest, self.model)

@@ -39,11 +39,15 @@ _SCORE_DECODER = msgspec.json.Decoder(ScoreRequest)
 
 
 class Explanation(TypedDict):
-    """Logits that sum to the score's logit."""
+    """`bias`, `deep` and `wide` sum to the score's logit. So do `base` and `features`, where given."""
 
     bias: float
     deep: float
     wide: dict[str, float]
+    base: NotRequired[float]
+    features: NotRequired[dict[str, float]]
+    unknown: NotRequired[list[str]]
+    stored: NotRequired[dict[str, Any]]
 
 
 class ScoredItem(TypedDict):

@@ -11,11 +11,8 @@ import numpy as np
 from widerank_core.column import Array, Table
 from widerank_core.events.records import ItemId
 from widerank_core.features.encoder import Encoded
-from widerank_core.features.layout import CrossSide, Layout
 from widerank_core.inference.candidates import Candidates
 from widerank_core.inference.messages import Explanation
-
-_SIDES: tuple[CrossSide, ...] = ("context", "item", "pair")
 
 
 class Stopwatch:
@@ -77,22 +74,6 @@ class Ranking:
         if self.explanations:
             return list(map(Entry, ids, scores, map(self.explanations.get, order)))
         return list(map(Entry, ids, scores))
-
-
-def explain(
-    layout: Layout, bias: float, wide: Sequence[Array], deep: Array, rows: Array
-) -> dict[int, Explanation]:
-    """`wide` holds the wide outputs of the context graph, the item graph and the pair graph."""
-    names = [layout.of_side(side).wide_parts for side in _SIDES]
-    explanations = {}
-    for row in rows.tolist():
-        parts: dict[str, float] = {}
-        for of_side, terms in zip(names, (wide[0][0], wide[1][row], wide[2][row]), strict=True):
-            # A side without features has one term, a zero, and a deep model has none.
-            for name, term in zip(of_side, terms.tolist(), strict=False):
-                parts[name] = parts.get(name, 0.0) + term
-        explanations[row] = Explanation(bias=bias, deep=float(deep[row]), wide=parts)
-    return explanations
 
 
 def _best_first(values: Array, top_k: int | None) -> Array:

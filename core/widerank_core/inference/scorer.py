@@ -15,13 +15,13 @@ from widerank_core.events.records import new_request_id
 from widerank_core.features.crosses import keys_for_crosses, term_counts
 from widerank_core.features.layout import CrossSide
 from widerank_core.hashing import MISSING_KEY
-from widerank_core.inference import live_values
+from widerank_core.inference import explanations, live_values
 from widerank_core.inference.item_outputs import ItemOutputs
 from widerank_core.inference.item_side import ItemSide
 from widerank_core.inference.loaded_version import LoadedVersion
 from widerank_core.inference.messages import ScoreRequest, ScoreResponse, as_request
 from widerank_core.inference.parallel import ParallelRunner
-from widerank_core.inference.ranking import Ranking, Stopwatch, Used, explain
+from widerank_core.inference.ranking import Ranking, Stopwatch, Used
 from widerank_core.inference.request_parser import Declared
 from widerank_core.inference.sessions import PairOutputs, SideOutputs
 from widerank_core.limits import MAX_CROSS_TERMS
@@ -30,7 +30,8 @@ from widerank_core.live.state import LiveState
 from widerank_core.logits import sigmoid
 from widerank_core.resources import DEFAULT_ITEM_CACHE_MB
 from widerank_core.sources.tables import TableFiles, Tables
-from widerank_core.store.store import Store, StoreState
+from widerank_core.store.state import StoreState
+from widerank_core.store.store import Store
 
 PROBE_TOLERANCE = 1e-5
 _FEW_TERMS = 65_536
@@ -164,7 +165,11 @@ class Scorer:
         ranking.used, ranking.is_degraded = used, bool(reading and reading.is_degraded)
         if request.explain:
             wide, bias = (context_outputs.wide, items.wide, pairs.wide), self.loaded.manifest.bias
-            ranking.explanations = explain(self._model.layout, bias, wide, pairs.deep, ranking.order)
+            ranking.explanations = explanations.by_part(
+                self._model.layout, bias, wide, pairs.deep, ranking.order
+            )
+            if ranking.explanations:
+                explanations.add_features(ranking, self.loaded, self.tables, context, uncached | counters)
         watch.lap("rank")
         return ranking
 

@@ -13,6 +13,7 @@ from widerank_core.io.log_file import EmptyFile, LogFile
 from widerank_core.io.parquet import ParquetFile
 from widerank_core.io.text import COMPRESSIONS, opening_bytes
 from widerank_core.spec.schema import Data, Format, Spec
+from widerank_core.storage.locations import local_file
 
 _BY_ENDING: dict[str, Format] = {
     ".csv": "csv",
@@ -54,9 +55,9 @@ def as_table(data: Data) -> Data:
 
 def tables_of(spec: Spec) -> list[SideTable]:
     def opened(name: str, id_column: str) -> LogFile:
-        if not Path(name).is_file():
+        if not (path := local_file(name)).is_file():
             raise WiderankError(f"the log lacks a column, and there is no file {name} to take it from")
-        return open_files([Path(name)], as_table(spec.data), [id_column])[0]
+        return open_files([path], as_table(spec.data), [id_column])[0]
 
     named = ((spec.data.users, spec.user_id), (spec.data.items, spec.item_id))
     return [SideTable(column, partial(opened, name, column)) for name, column in named if name and column]

@@ -7,6 +7,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from widerank_core.errors import WiderankError
+from widerank_core.storage.locations import local_pattern
 
 # Notes, and the markers that Spark, Hive, Athena and Redshift leave beside their output.
 _NO_LOG = re.compile(
@@ -19,7 +20,7 @@ _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 def find_files(patterns: Iterable[str | Path]) -> list[Path]:
     """Each file once, in the order of the patterns and then by name."""
     found: dict[Path, Path] = {}
-    for pattern in map(Path, patterns):
+    for pattern in map(local_pattern, patterns):
         for path in [pattern] if pattern.is_file() else _files_in(pattern):
             found.setdefault(path.resolve(), path)
     return list(found.values())

@@ -77,7 +77,7 @@ def read_batches(
                 table[name] = source.parse(ArrowCells(column, file.decimal))
             except BadValue as error:
                 where = file.locate(first_row + error.index)
-                raise WiderankError(f"{where}, column {source.column}: {error}") from None
+                raise WiderankError(f"{where}, column {source.column}: {error}{error.for_files}") from None
         yield ParsedBatch(file, first_row, cells, places, table)
         first_row += len(arrays[0])
 

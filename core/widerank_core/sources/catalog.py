@@ -65,15 +65,19 @@ class Catalog:
     def items_file(self) -> Path:
         return self.folder / ITEMS
 
+    @property
+    def record_file(self) -> Path:
+        return self.folder / "catalog.json"
+
     def hold(self, holder: object) -> None:
         """Keep the snapshot from being removed for as long as `holder` lives."""
         hold_for(holder, self.items_file)
 
     def record(self) -> CatalogRecord:
-        return read_record(self.folder / "catalog.json", CatalogRecord)
+        return read_record(self.record_file, CatalogRecord)
 
     def write(self, record: CatalogRecord) -> None:
-        write_record(self.folder / "catalog.json", record)
+        write_record(self.record_file, record)
 
     def has(self, stem: str) -> bool:
         return _file_names(stem)[0] in self.record().checksums
@@ -116,6 +120,12 @@ class Catalog:
 
 def item_stem(spec: Spec, name: str) -> str:
     return digest(f"{spec.item_id}\n{name}\n{spec.item[name].parser_id}".encode())
+
+
+def raw_items_stem(spec: Spec) -> str:
+    """Of the items' values as JSON. Only an explanation reads them."""
+    readings = sorted((name, feature.parser_id) for name, feature in catalog_features(spec).items())
+    return digest(f"raw items\n{spec.item_id}\n{readings}".encode())
 
 
 def user_stems(spec: Spec) -> tuple[str, str]:

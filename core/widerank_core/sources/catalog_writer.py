@@ -30,6 +30,7 @@ from widerank_core.sources.catalog import (
     catalog_features,
     item_stem,
     profile_features,
+    raw_items_stem,
     table_features,
     user_stems,
 )
@@ -105,30 +106,24 @@ def add_columns(
     """Parse what this spec needs and the snapshot does not hold yet. `locate` words a row's place."""
     if kind == "users" and spec.user_id and not catalog.has(user_stems(spec)[1]):
         _add_profiles(catalog, spec, _Snapshot(catalog, kind, locate))
-    if kind == "items" and (
-        lacking := [n for n in catalog_features(spec) if not catalog.has(item_stem(spec, n))]
-    ):
-        snapshot = _Snapshot(catalog, kind, locate)
-        order = snapshot.order_by(str(spec.item_id), spec)
-        for name in lacking:
-            catalog.add(item_stem(spec, name), snapshot.parsed(name, spec).take(order))
+    if kind == "items" and (features := catalog_features(spec)):
+        lacking = [name for name in features if not catalog.has(item_stem(spec, name))]
+        if lacking or not catalog.has(raw_items_stem(spec)):
+            snapshot, item_id = _Snapshot(catalog, kind, locate), str(spec.item_id)
+            order = snapshot.order_by(item_id, spec)
+            for name in lacking:
+                catalog.add(item_stem(spec, name), snapshot.parsed(name, spec).take(order))
+            catalog.add(raw_items_stem(spec), snapshot.as_json(item_id, features, order))
 
 
 def _add_profiles(catalog: Catalog, spec: Spec, snapshot: "_Snapshot") -> None:
-    user, features = str(spec.user_id), profile_features(spec)
-    order, names = snapshot.order_by(user, spec), [n for n in features if n != user and snapshot.has(n)]
-    for name in names:
+    user, (keys, profiles) = str(spec.user_id), user_stems(spec)
+    order = snapshot.order_by(user, spec)
+    features = {name: feature for name, feature in profile_features(spec).items() if snapshot.has(name)}
+    for name in features.keys() - {user}:
         snapshot.parsed(name, spec)  # A value that no request could use is refused now.
-    parts = []
-    for arrays in zip(*map(snapshot.cells, [user, *names]), strict=True):
-        rows = _as_objects(dict(zip(names, arrays[1:], strict=True)), features, snapshot.decimal)
-        texts = list(map(msgspec.json.Encoder(enc_hook=str).encode, rows or [{}] * len(arrays[0])))
-        parts.append(
-            Column.of_lists(np.frombuffer(b"".join(texts), np.uint8), np.array(list(map(len, texts))))
-        )
-    whole, (keys, profiles) = Column.concat(parts), user_stems(spec)
     catalog.add(keys, snapshot.parsed(user, spec).take(order))
-    catalog.add(profiles, Column.concat([whole.take(rows) for rows in np.array_split(order, len(parts))]))
+    catalog.add(profiles, snapshot.as_json(user, features, order))
 
 
 class _Snapshot:
@@ -167,6 +162,20 @@ class _Snapshot:
                     f"{self._locate(sum(map(len, parts)) + error.index)}, column {name}: {error}"
                 ) from None
         return Column.concat(parts)
+
+    def as_json(self, id_feature: str, features: dict[str, Feature], order: Array) -> Column:
+        """Each row's bytes, without its id."""
+        names, parts = [name for name in features if name != id_feature], []
+        for ids, *arrays in zip(*map(self.cells, [id_feature, *names]), strict=True):
+            rows = _as_objects(dict(zip(names, arrays, strict=True)), features, self.decimal)
+            parts.append(
+                pa.array(
+                    map(msgspec.json.Encoder(enc_hook=str).encode, rows or [{}] * len(ids)), pa.large_binary()
+                )
+            )
+        _, offsets, content = pa.concat_arrays(parts).take(order).buffers()
+        offsets = np.frombuffer(offsets, np.int64, len(order) + 1)
+        return Column(np.frombuffer(content, np.uint8, offsets[-1]), offsets)
 
     def order_by(self, id_feature: str, spec: Spec) -> Array:
         return sorted_ids(self.parsed(id_feature, spec).values, id_feature, self._locate)

@@ -4,9 +4,7 @@ Each snapshot has a file of them in the store, for the command line, and one in 
 service. A line holds one batch, so a crash leaves all of a batch or none.
 """
 
-import fcntl
 import heapq
-import os
 import secrets
 import threading
 import time
@@ -22,9 +20,9 @@ import xxhash
 from widerank_core.batching import batched
 from widerank_core.features.feature import Feature, sound_values
 from widerank_core.features.kinds.category import category_keys
-from widerank_core.files import flush
 from widerank_core.records import from_newer_release
 from widerank_core.sources.resolver import by_name
+from widerank_core.storage.interface import Storage
 
 _FORMAT = 1
 _ROWS_AT_ONCE = 10_000
@@ -42,16 +40,10 @@ class ChangeBatch(msgspec.Struct):
     rows: list[Change]
 
 
-def append_changes(path: Path, rows: list[Change]) -> None:
-    """They are on the disk when this returns. All writers share one file, so every reader sees one order."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("ab") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
-        # The first newline ends a line that a crash has torn.
-        file.write(b"\n%b\n" % msgspec.json.encode(ChangeBatch(_FORMAT, time.time(), rows), enc_hook=str))
-        file.flush()
-        os.fsync(file.fileno())
-    flush(path.parent)
+def append_changes(storage: Storage, path: Path, rows: list[Change]) -> None:
+    """They are stored when this returns. All writers share one file, so every reader sees one order."""
+    batch = msgspec.json.encode(ChangeBatch(_FORMAT, time.time(), rows), enc_hook=str)
+    storage.append(path, b"\n%b\n" % batch)  # The first newline ends a line that a crash has torn.
 
 
 def read_batches_from(path: Path, offset: int) -> Iterator[tuple[ChangeBatch, int]]:

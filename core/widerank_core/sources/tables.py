@@ -1,15 +1,23 @@
 """The tables of items and users as one version reads them: each one's snapshot, with its changes."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from widerank_core.column import Table
+from widerank_core.column import Column, Table
 from widerank_core.features.feature import Feature
-from widerank_core.sources.catalog import Catalog, TableKind, catalog_features, profile_features, user_stems
+from widerank_core.sources.catalog import (
+    Catalog,
+    TableKind,
+    catalog_features,
+    profile_features,
+    raw_items_stem,
+    user_stems,
+)
 from widerank_core.sources.changes import ChangedRows
 from widerank_core.spec.schema import Spec
 
@@ -32,7 +40,7 @@ class TableFiles:
 
 class Tables:
     def __init__(self, spec: Spec, files: TableFiles) -> None:
-        self.files = files
+        self._spec, self.files = spec, files
         self.items: Table = {}
         self._users = None
         if files.items and spec.item_id:
@@ -53,11 +61,30 @@ class Tables:
         self.changed_users.refresh()
 
     def profile(self, user: np.uint64) -> dict[str, Any]:
-        values: dict[str, Any] = {}
-        if self._users:
-            keys, profiles = self._users
-            if (row := int(keys.values.searchsorted(user))) < len(keys) and keys.values[row] == user:
-                values = msgspec.json.decode(profiles.slice(row, row + 1).values.data)
-        if changed := self.changed_users.rows.get(int(user)):
-            values |= msgspec.json.decode(changed.features)
-        return values
+        return _row(self._users, self.changed_users, user)
+
+    def item(self, key: np.uint64) -> dict[str, Any]:
+        return _row(self._raw_items, self.changed_items, key)
+
+    @cached_property
+    def _raw_items(self) -> list[Column] | None:
+        """A catalog that release 0.1 wrote has them from the next promotion on."""
+        catalog, stem, item_id = self.files.items, raw_items_stem(self._spec), str(self._spec.item_id)
+        return [self.items[item_id], catalog.column(stem, item_id)] if catalog and catalog.has(stem) else None
+
+    @property
+    def profile_columns(self) -> list[str]:
+        """The features that the table of users has."""
+        return list(msgspec.json.decode(self._users[1].slice(0, 1).values.data)) if self._users else []
+
+
+def _row(snapshot: list[Column] | None, changes: ChangedRows, key: np.uint64) -> dict[str, Any]:
+    """`snapshot` has the sorted keys, and their rows as JSON."""
+    values: dict[str, Any] = {}
+    if snapshot:
+        keys, rows = snapshot
+        if (row := int(keys.values.searchsorted(key))) < len(keys) and keys.values[row] == key:
+            values = msgspec.json.decode(rows.slice(row, row + 1).values.data)
+    if changed := changes.rows.get(int(key)):
+        values |= msgspec.json.decode(changed.features)
+    return values

@@ -15,6 +15,7 @@ from widerank_core.errors import WiderankError, shown, suggestion
 from widerank_core.features.kinds import FEATURE_KEYS
 from widerank_core.sections import SIDES, SpecProblem
 from widerank_core.spec.schema import Spec
+from widerank_core.storage.locations import is_url
 
 Keys = tuple[str | int, ...]
 
@@ -35,14 +36,16 @@ def load_spec(path: Path, overrides: Sequence[str] = ()) -> Spec:
     spec = validated(document, overrides, str(path), lines)
     folder = Path(glob.escape(str(path.absolute().parent)))
     anchored: dict[str, Any] = {
-        key: tuple(str(folder / Path(pattern).expanduser()) for pattern in getattr(spec.data, key))
+        key: tuple(_anchored(folder, pattern) for pattern in getattr(spec.data, key))
         for key in ("train", "validation")
     }
     tables = {"users": spec.data.users, "items": spec.data.items}
-    anchored |= {
-        key: str(path.absolute().parent / Path(name).expanduser()) for key, name in tables.items() if name
-    }
+    anchored |= {key: _anchored(path.absolute().parent, name) for key, name in tables.items() if name}
     return spec.model_copy(update={"data": spec.data.model_copy(update=anchored)})
+
+
+def _anchored(folder: Path, name: str) -> str:
+    return name if is_url(name) else str(folder / Path(name).expanduser())
 
 
 def spec_from_mapping(content: Mapping[str, Any], overrides: Sequence[str] = ()) -> Spec:

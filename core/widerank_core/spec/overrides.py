@@ -8,6 +8,7 @@ from typing import Any
 from widerank_core.errors import WiderankError
 from widerank_core.spec.loading import apply_override, spec_from_mapping
 from widerank_core.spec.schema import Spec
+from widerank_core.storage.locations import is_url
 
 
 def with_reading_overrides(spec: Spec, overrides: Sequence[str]) -> Spec:
@@ -58,5 +59,7 @@ def with_training_files(spec: Spec, patterns: Sequence[str | Path]) -> Spec:
 
 
 def _anchored(pattern: str | Path) -> str:
+    if is_url(pattern):
+        return str(pattern)
     path = Path(pattern).expanduser()
     return glob.escape(str(path.absolute())) if path.exists() else str(path)

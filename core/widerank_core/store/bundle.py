@@ -59,6 +59,30 @@ class DataSummary(Record):
     trained_until: float | None = None  # The time up to which this version and its ancestors have those.
 
 
+class Difference(Record):
+    """In one metric, between two scorings of the same rows."""
+
+    value: float
+    interval: tuple[float, float] | None  # 95%. None where there are too few rows or groups.
+
+    def verdict(self, metric: str) -> str:
+        if not self.interval or self.interval[0] <= 0 <= self.interval[1]:
+            return "within noise" if self.interval else "too few to tell"
+        return "better" if (self.value < 0) == (metric == "log_loss") else "worse"
+
+
+class Verdict(Record):
+    """The gate's. A version with no `refusals` passes."""
+
+    against: int | None = None  # The version that was live.
+    refusals: tuple[str, ...] = ()
+    figures: dict[str, float | int] = {}
+    # On the test rows that are new to both versions.
+    metrics: dict[str, float | int | None] = {}
+    live_metrics: dict[str, float | int | None] = {}
+    differences: dict[str, Difference] = {}
+
+
 class Manifest(Record):
     format: int = 2
     created: str
@@ -77,6 +101,7 @@ class Manifest(Record):
     rates: dict[str, Rates]
     example: dict[str, Any]
     probes: tuple[Probe, ...] = ()
+    verdict: Verdict | None = None  # When it was published. Format 1 kept none.
     checksums: dict[str, str] = {}
 
     @classmethod
@@ -96,7 +121,8 @@ class Bundle:
     @classmethod
     def seal(cls, folder: Path, manifest: Manifest) -> "Bundle":
         """Finish a folder: record each file's checksum in the manifest, and the manifest's own beside it."""
-        files = sorted(path for path in folder.rglob("*") if path.is_file())
+        own = (folder / MANIFEST, folder / _MANIFEST_DIGEST)
+        files = sorted(path for path in folder.rglob("*") if path.is_file() and path not in own)
         checksums = {path.relative_to(folder).as_posix(): file_digest(path) for path in files}
         manifest = manifest.model_copy(update={"checksums": checksums})
         write_record(folder / MANIFEST, manifest)

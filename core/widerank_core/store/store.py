@@ -1,58 +1,34 @@
-"""The store: numbered, immutable versions, catalog snapshots, and one atomic record of what is live."""
+"""The store: numbered, immutable versions, snapshots of the tables, and one record of what is live.
+
+It is in a folder or in a bucket. `root` is the folder, or the bucket's local cache.
+"""
 
 import fcntl
+import random
+import secrets
 import shutil
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from widerank_core.errors import WiderankError, shown
-from widerank_core.files import move_into_place, scratch_folder
+from widerank_core.errors import DamagedStore, WiderankError, shown
+from widerank_core.files import move_into_place, remove_unless_held, scratch_folder
 from widerank_core.hashing import digest
-from widerank_core.records import Record, read_record, write_record
-from widerank_core.sources.catalog import Catalog, TableKind
+from widerank_core.records import decode_record, encode_record
+from widerank_core.sources.catalog import ITEMS, TABLE_KINDS, Catalog, TableKind
 from widerank_core.sources.tables import TableFiles
 from widerank_core.spec.schema import Spec
-from widerank_core.store.bundle import Bundle
+from widerank_core.storage.interface import Conflict, Storage, Stored
+from widerank_core.storage.locations import open_storage
+from widerank_core.store.bundle import MANIFEST, TRAINING_STATE, Bundle, Manifest
+from widerank_core.store.snapshots import fetch_snapshot
+from widerank_core.store.state import StoreState
 
-
-class Experiment(Record):
-    """A stable `share` of the values of the context feature `by` is served by `version`."""
-
-    number: int
-    version: int
-    share: float
-    by: str
-
-
-class StoreState(Record):
-    format: int = 2
-    name: str | None = None
-    last_version: int = 0
-    # Versions that have been live, oldest first. The last is live, and the one before is rollback's target.
-    history: tuple[int, ...] = ()
-    catalog: str | None = None
-    previous_catalog: str | None = None  # Kept, so that a wrong replacement can be undone.
-    users: str | None = None
-    previous_users: str | None = None
-    experiment: Experiment | None = None
-    last_experiment: int = 0
-    # Every feature and event that a version has ever declared; requests may go on sending them.
-    declared_context: tuple[str, ...] = ()
-    declared_item: tuple[str, ...] = ()
-    declared_events: tuple[str, ...] = ()
-    # By version: how far it had trained, for those that release 0.1 recorded only in its cursor file.
-    trained_until: dict[int, float] = {}
-
-    @property
-    def live(self) -> int | None:
-        return self.history[-1] if self.history else None
-
-    @property
-    def serving(self) -> list[int]:
-        """The live version, and the one on trial."""
-        return [*self.history[-1:], *([self.experiment.version] if self.experiment else [])]
+Changes = Mapping[str, Any]  # New values of the state's fields.
+_MOST_PAUSE_SECONDS = 0.3
+_CACHED_SECONDS = 3600
 
 
 def model_folder(log_dir: Path, name: str | None) -> Path:
@@ -61,62 +37,122 @@ def model_folder(log_dir: Path, name: str | None) -> Path:
 
 
 class Store:
-    def __init__(self, root: Path | str) -> None:
-        self.root = Path(root)
+    def __init__(self, location: Path | str) -> None:
+        self.storage = open_storage(location)
+        self.root, self.location = self.storage.local, self.storage.location
         self.catalogs = self.root / "catalogs"
         self._state_file = self.root / "store.json"
 
     def state(self) -> StoreState:
-        return read_record(self._state_file, StoreState) if self._state_file.exists() else StoreState()
+        return self._decoded(self.storage.read(self._state_file))
 
-    def update(self, **changes: Any) -> None:
-        """Change the state. The caller holds `locked()`."""
-        write_record(self._state_file, self.state().model_copy(update=changes))
+    def _decoded(self, stored: Stored | None) -> StoreState:
+        name = self.storage.name_of(self._state_file)
+        return decode_record(stored.content, StoreState, name) if stored else StoreState()
+
+    def change(self, decide: Callable[[StoreState], Changes]) -> StoreState:
+        """Change the state as one step. If a writer on another machine gets in first, `decide` runs again."""
+        with self.locked():
+            while True:
+                state = self._decoded(stored := self.storage.read(self._state_file))
+                if not (changes := decide(state)):
+                    return state
+                state = state.model_copy(update={**changes, "revision": secrets.token_hex(8)})
+                with suppress(Conflict):
+                    self.storage.replace(self._state_file, encode_record(state), stored)
+                    return state
+                time.sleep(random.uniform(0, _MOST_PAUSE_SECONDS))
+
+    def numbered_folders(self) -> list[int]:
+        names = (path.name for path in self.storage.folders(self.root))
+        return sorted(int(name) for name in names if name.isdecimal() and name[0] in "123456789")
 
     def versions(self) -> list[int]:
-        return sorted(int(path.name) for path in self.root.glob("[1-9]*") if path.name.isdecimal())
+        pruned = self.state().pruned
+        return [
+            version
+            for version in self.numbered_folders()
+            if version not in pruned and self._is_whole(version)
+        ]
+
+    def _is_whole(self, version: int) -> bool:
+        """A folder is renamed into place. A bucket gets a version's manifest last."""
+        folder = self.root / str(version)
+        return self.storage.exists(folder / MANIFEST if self.storage.is_remote else folder)
 
     def live_version(self) -> int:
         live = self.state().live
         if live is None:
             remedy = "`widerank promote VERSION`" if self.versions() else "`widerank train SPEC`"
-            raise WiderankError(f"the store {self.root} has no live version; run {remedy}, or pass --store")
+            raise WiderankError(
+                f"the store {self.location} has no live version; run {remedy}, or pass --store"
+            )
         return live
 
     def require(self, version: int) -> None:
-        if version not in self.versions():
+        if version in self.state().pruned or not self._is_whole(version):
             known = ", ".join(map(str, self.versions())) or "none"
-            raise WiderankError(f"the store {self.root} has no version {version}; it has: {known}")
+            raise WiderankError(f"the store {self.location} has no version {version}; it has: {known}")
 
-    def bundle(self, version: int) -> Bundle:
+    def manifest(self, version: int) -> Manifest:
         self.require(version)
-        bundle = Bundle.open(self.root / str(version))
-        if bundle.manifest.data.trained_until is None and (until := self.state().trained_until.get(version)):
-            data = bundle.manifest.data.model_copy(update={"trained_until": until})
-            return Bundle(bundle.folder, bundle.manifest.model_copy(update={"data": data}))
-        return bundle
+        name = self.storage.name_of(path := self.root / str(version) / MANIFEST)
+        if not (stored := self.storage.read(path)):
+            raise DamagedStore(f"{name} is missing")
+        manifest = decode_record(stored.content, Manifest, name)
+        if manifest.data.trained_until is None and (until := self.state().trained_until.get(version)):
+            data = manifest.data.model_copy(update={"trained_until": until})
+            return manifest.model_copy(update={"data": data})
+        return manifest
 
-    def tables(self, state: StoreState, log_dir: Path | None = None) -> TableFiles:
+    def bundle(self, version: int, training_state: bool = False) -> Bundle:
+        """With the files that serving reads and, if asked, the training state too."""
+        manifest, folder = self.manifest(version), self.root / str(version)
+        self.storage.fetch_folder(
+            folder, lambda path: training_state or folder / TRAINING_STATE not in path.parents
+        )
+        self._note_use(folder)
+        return Bundle(folder, manifest)
+
+    def table_files(self, state: StoreState, logs: Storage | None = None) -> TableFiles:
+        """Where they are, whether or not they have been fetched."""
         items, users = (
             Catalog(self.catalogs / name) if name else None for name in (state.catalog, state.users)
         )
-        return TableFiles(items, users, log_dir and model_folder(log_dir, state.name) / "tables")
+        return TableFiles(items, users, model_folder(logs.local, state.name) / "tables" if logs else None)
+
+    def tables(self, state: StoreState, logs: Storage | None = None) -> TableFiles:
+        files = self.table_files(state, logs)
+        for snapshot in filter(None, [files.items, files.users]):
+            fetch_snapshot(self.storage, snapshot)
+            self._note_use(snapshot.folder)
+        self.follow_changes(files, logs)
+        return files
+
+    def follow_changes(self, files: TableFiles, logs: Storage | None) -> None:
+        for kind in TABLE_KINDS:
+            for storage, path in (
+                (self.storage, files.stored_changes(kind)),
+                (logs, files.sent_changes(kind)),
+            ):
+                if storage and path:
+                    storage.follow(path)
 
     def table(self, kind: TableKind) -> Catalog | None:
         snapshot: Catalog | None = getattr(self.tables(self.state()), kind)
         return snapshot
 
-    def check_name(self, spec: Spec) -> None:
-        owner = self.state().name
+    def check_name(self, spec: Spec, state: StoreState | None = None) -> None:
+        owner = (state or self.state()).name
         if owner not in (None, spec.name):
             raise WiderankError(
-                f"the store {self.root} holds the model {shown(owner)}, not {shown(spec.name)}; "
+                f"the store {self.location} holds the model {shown(owner)}, not {shown(spec.name)}; "
                 "choose another with --store (STORE= with make)"
             )
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """One writer at a time. Readers need no lock."""
+        """One writer of `root` at a time. Readers need no lock."""
         self._require_root()
         with (self.root / ".lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
@@ -134,7 +170,7 @@ class Store:
                 shutil.rmtree(self.root)
 
     def draft(self) -> AbstractContextManager[Path]:
-        """A private folder on the store's disk."""
+        """A private folder on the disk of `root`."""
         self._require_root()
         return scratch_folder(self.root)
 
@@ -144,17 +180,47 @@ class Store:
                 f"there is no store at {self.root}; run `widerank train SPEC`, or pass --store"
             )
 
-    def publish(self, bundle: Bundle) -> int:
-        """Move a sealed folder in as the next version. The caller holds `locked()`."""
-        spec, state = bundle.manifest.spec, self.state()
-        self.check_name(spec)
-        version = max([state.last_version, *self.versions()]) + 1
-        move_into_place(bundle.folder, self.root / str(version))
-        self.update(
-            name=spec.name,
-            last_version=version,
-            declared_context=tuple(sorted({*state.declared_context, *spec.context})),
-            declared_item=tuple(sorted({*state.declared_item, *spec.item})),
-            declared_events=tuple(sorted({*state.declared_events, *spec.events})),
+    def take_number(self, spec: Spec) -> int:
+        """For the next version. No other writer gets it."""
+
+        def take(state: StoreState) -> Changes:
+            self.check_name(spec, state)
+            return {
+                "name": spec.name,
+                "last_version": max([state.last_version, *self.numbered_folders()]) + 1,
+                "declared_context": tuple(sorted({*state.declared_context, *spec.context})),
+                "declared_item": tuple(sorted({*state.declared_item, *spec.item})),
+                "declared_events": tuple(sorted({*state.declared_events, *spec.events})),
+            }
+
+        return self.change(take).last_version
+
+    def publish(self, bundle: Bundle, version: int) -> None:
+        """Move a sealed folder in, under a number from `take_number`."""
+        # The cache can hold that number from an earlier store in the same place.
+        shutil.rmtree(folder := self.root / str(version), ignore_errors=True)
+        move_into_place(bundle.folder, folder)
+        for path in sorted(filter(Path.is_file, folder.rglob("*")), key=(folder / MANIFEST).__eq__):
+            self.storage.upload(path, path)
+        self.trim_cache(self.state())
+
+    def remove(self, folder: Path, lock_name: str) -> bool:
+        """A version or a snapshot, unless a process holds it. One on another machine has its own copy."""
+        if is_free := remove_unless_held(folder, lock_name):
+            self.storage.remove([path for path, _ in self.storage.files(folder)])
+        return is_free
+
+    def _note_use(self, folder: Path) -> None:
+        if self.storage.is_remote and folder.exists():
+            folder.touch()
+
+    def trim_cache(self, state: StoreState) -> None:
+        """Drop the copies that no longer serve, and that nothing has asked for lately."""
+        needed = {*map(str, [*state.serving, *state.history[-2:]]), *state.snapshots}
+        copies = dict.fromkeys(self.root.glob("[1-9]*"), MANIFEST) | dict.fromkeys(
+            self.catalogs.glob("*"), ITEMS
         )
-        return version
+        for folder, lock_name in copies.items() if self.storage.is_remote else ():
+            with suppress(OSError):
+                if folder.name not in needed and folder.stat().st_mtime < time.time() - _CACHED_SECONDS:
+                    remove_unless_held(folder, lock_name)

@@ -1,166 +1,124 @@
-// Values from the model or the user only ever become text nodes or input values, never markup.
+// Keeps the page in step with the service: its model, its problems, and the ranking of the form's request.
 
-const $ = (id) => document.getElementById(id);
-const TYPING_PAUSE_MS = 120;
-const RETRY_MS = 2000;
+import { $ } from "./dom.js";
+import { addCandidate, annotateForm, fillForm, markInvalid, request, saveForm } from "./form.js";
+import { keepForComparison, showRanking } from "./ranking.js";
+import { call, savedKey, saveKey } from "./service.js";
+import { showStatus } from "./status.js";
 
-let model, key = "", latest = 0, typing;
+const TYPING_PAUSE_MS = 120, SLOW_MS = 400, POLL_MS = 2000;
 
-function element(tag, properties = {}, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
-  return made;
-}
-
-async function call(path, body) {
-  const headers = key ? { Authorization: `Bearer ${key}` } : {};
-  const response = await fetch(path, body ? { method: "POST", body: JSON.stringify(body), headers } : { headers });
-  if (!response.ok) throw { status: response.status, ...(await response.json()).error };
-  return response;
-}
+let model, answer, problem, edited, typing, polling, latest = 0;
+const isStatusShown = () => location.hash === "#status";
+const isPassing = (error) => error && error.status !== 422; // Only an edit mends a 422.
 
 function showProblem(error) {
-  const locked = error?.status === 401;
-  $("key-form").hidden = !locked;
-  $("problem").hidden = !error || (locked && !key);
-  $("problem").textContent = locked ? "That key is not right." : error?.status ? error.message : "The service cannot be reached.";
+  problem = error;
+  const isLocked = error?.status === 401;
+  const oddKey = /[^ -~]/.test(savedKey()) ? " It has a character such as a curly quote; paste the key alone." : "";
+  $("key-form").hidden = !isLocked;
+  $("problem").hidden = !error || (isLocked && !savedKey());
+  $("problem").textContent = isLocked ? `That key is not right.${oddKey}` : error?.message;
   $("ranking").classList.toggle("stale", Boolean(error));
-  for (const input of $("request").querySelectorAll("input")) {
-    input.ariaInvalid = error?.field && input.dataset.field === error.field ? "true" : null;
+  if (error) $("timing").textContent = "This ranking is not current.";
+  markInvalid(error?.field);
+}
+
+function showView() {
+  $("status").hidden = !isStatusShown();
+  $("try").hidden = isStatusShown() || !model;
+  for (const link of document.querySelectorAll("nav a[href^='#']")) {
+    link.ariaCurrent = (link.hash === "#status") === isStatusShown() ? "page" : null;
   }
 }
 
-async function connect() {
-  try {
-    await describeModel();
-    fillForm();
-    await rank();
-  } catch (error) {
-    showProblem(error);
-    if (error.status !== 401) setTimeout(connect, RETRY_MS);
-  }
-}
-
-async function describeModel() {
-  model = await (await call("model")).json();
+function showModel() {
   const titles = { auc: "held-out AUC", log_loss: "log loss", calibration: "calibration" };
   const quality = Object.entries(titles)
     .filter(([name]) => model.metrics[name] != null)
     .map(([name, title]) => `${title} ${model.metrics[name].toFixed(3)}`);
   $("name").textContent = model.name;
   $("summary").textContent = [`Version ${model.version}`, model.kind.replaceAll("_", " "), ...quality].join(" · ");
-  $("hint").textContent = model.catalog_items
-    ? `An empty field takes its value from the catalog of ${model.catalog_items.toLocaleString("en")} items.`
-    : "An empty field is a missing value.";
-  document.querySelector("nav").hidden = document.querySelector("main").hidden = false;
+  $("report").href = savedKey() ? "console/report.html" : "report"; // A plain link cannot carry the key.
+  $("clicks").parentElement.hidden = !model.takes_feedback;
+  showView();
 }
 
-function typed(feature, value) {
-  if (value === null || typeof value !== "object") return value ?? "";
-  const items = Array.isArray(value) ? value : Object.entries(value).map((pair) => pair.join(feature.weight_separator));
-  return items.join(feature.type === "vector" ? ", " : feature.separator ?? "|");
+async function poll() {
+  clearTimeout(polling);
+  try {
+    if (isStatusShown()) showStatus((await call("status")).content);
+    const [earlier, { content }] = [model, await call("model")];
+    model = content;
+    showModel();
+    const shapeOf = (of) => JSON.stringify([of?.features, of?.item_id, of?.catalog_items, of?.profile_features]);
+    const isReshaped = shapeOf(earlier) !== shapeOf(model);
+    if (isReshaped) fillForm(model);
+    if (isReshaped || earlier.version !== model.version || isPassing(problem)) await rankAnew();
+  } catch (error) {
+    showProblem(error);
+  }
+  clearTimeout(polling);
+  if (problem?.status !== 401) polling = setTimeout(poll, POLL_MS);
 }
 
-function field(name, feature, value) {
-  const input = element("input", { value: typed(feature, value), autocomplete: "off", spellcheck: false, title: feature.type });
-  input.dataset.name = name;
-  return element("label", {}, element("span", {}, name), input);
-}
-
-function fields(side, values) {
-  return Object.entries(model.features[side])
-    .filter(([name]) => side === "context" || name !== model.item_id)
-    .map(([name, feature]) => field(name, feature, Object.hasOwn(values, name) ? values[name] : null));
-}
-
-function addCandidate({ id, features }) {
-  const inputs = element("div", { className: "fields" }, field(model.item_id ?? "id", { type: "id" }, id), ...fields("item", features));
-  const remove = element("button", { type: "button", ariaLabel: "Remove this candidate" }, "×");
-  const row = element("div", { className: "candidate" }, inputs, remove);
-  remove.onclick = () => { row.remove(); rank(); };
-  $("candidates").append(row);
-}
-
-function fillForm() {
-  $("context").replaceChildren(...fields("context", model.example_request.context));
-  $("candidates").replaceChildren();
-  model.example_request.candidates.forEach(addCandidate);
-}
-
-function filledIn(inputs, path) {
-  for (const input of inputs) input.dataset.field = `${path}.${input.dataset.name}`;
-  return Object.fromEntries(inputs.filter((input) => input.value.trim()).map((input) => [input.dataset.name, input.value]));
-}
-
-function request() {
-  const rows = [...$("candidates").children].map((row) => [...row.querySelectorAll("input")]);
-  return {
-    context: filledIn([...$("context").querySelectorAll("input")], "context"),
-    candidates: rows
-      .filter((inputs) => inputs.some((input) => input.value.trim()))
-      .map(([id, ...inputs], place) => ({ id: id.value, features: filledIn(inputs, `candidates[${place}].features`) })),
-  };
-}
-
-function barRow(tag, title, share, figure) {
-  const bar = element("div", { className: share < 0 ? "bar down" : "bar" });
-  bar.style.width = `${100 * Math.abs(share)}%`;
-  return element(tag, { className: tag === "div" ? "term" : "" }, element("span", {}, title), bar, element("span", {}, figure));
-}
-
-function entry({ id, score, explanation }, best, isUnknown, open) {
-  const wide = Object.entries(explanation.wide).sort((a, b) => Math.abs(b[1]) - Math.abs(a[1]));
-  const terms = [["bias", explanation.bias], ["deep part", explanation.deep], ...wide];
-  const largest = Math.max(...terms.map(([, logit]) => Math.abs(logit)));
-  const details = element(
-    "details",
-    { open },
-    barRow("summary", isUnknown ? `${id} (unknown item)` : id, score / best, score.toPrecision(3)),
-    element("small", {}, "These logits add up to the score's logit."),
-    ...terms.map(([name, logit]) => barRow("div", name, logit / largest, `${logit < 0 ? "" : "+"}${logit.toFixed(2)}`)),
-  );
-  details.dataset.id = id;
-  return element("li", {}, details);
+function rankAnew() {
+  edited = null;
+  keepForComparison();
+  return rank();
 }
 
 async function rank() {
   const number = ++latest;
+  const slow = setTimeout(() => {
+    $("ranking").classList.add("stale");
+    $("timing").textContent = "Waiting for the service…";
+  }, SLOW_MS);
   try {
-    const response = await call("score", { ...request(), explain: true });
-    const answer = await response.json();
+    const { content, headers } = await call("score", { ...request(), explain: true });
     if (number !== latest) return;
-    const opened = [...$("ranking").querySelectorAll("details[open]")].map((details) => details.dataset.id);
-    const isFirst = !$("ranking").children.length;
-    const best = Math.max(...answer.scores.map(({ score }) => score));
-    $("ranking").replaceChildren(...answer.scores.map((scored, place) =>
-      entry(scored, best, answer.unknown_items.includes(scored.id), isFirst ? place === 0 : opened.includes(scored.id))));
-    const milliseconds = Number(response.headers.get("Server-Timing").split("dur=")[1]);
-    $("timing").textContent = `Click probabilities from version ${answer.model_version}, in ${milliseconds.toFixed(1)} ms.`;
+    answer = content;
+    showRanking(answer, $("clicks").checked && sendClick);
+    annotateForm(answer.scores);
+    showProblem(null);
+    const milliseconds = Number(headers.get("Server-Timing").split("dur=")[1]);
+    $("timing").textContent = `Click probabilities from version ${answer.model_version}, explained in ${milliseconds.toFixed(1)} ms.`;
     $("curl").hidden = true;
     $("copy").textContent = "Copy as curl";
-    showProblem(null);
-    if (answer.model_version !== model.version) await describeModel();
   } catch (error) {
     if (number === latest) showProblem(error);
+  } finally {
+    clearTimeout(slow);
   }
+}
+
+function sendClick(id) {
+  call("feedback", { request_id: answer.request_id, id, event: "click" }).then(rankAnew, showProblem);
 }
 
 function curl() {
   const quoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
-  const authorisation = key ? ' -H "Authorization: Bearer $WIDERANK_API_KEY"' : "";
+  const authorisation = savedKey() ? ' -H "Authorization: Bearer $WIDERANK_API_KEY"' : "";
   const url = new URL("score", location.href).href;
   return `curl ${quoted(url)}${authorisation} -H 'Content-Type: application/json' -d ${quoted(JSON.stringify(request()))}`;
 }
 
 $("request").onsubmit = (event) => event.preventDefault();
-$("request").oninput = () => {
+$("request").oninput = ({ target }) => {
+  // One edit is all the typing in one field, so half-typed values are never what it is compared with.
+  if (target !== edited || target === $("request")) keepForComparison();
+  edited = target;
+  saveForm();
   clearTimeout(typing);
   typing = setTimeout(rank, TYPING_PAUSE_MS);
 };
-$("add").onclick = () => {
-  addCandidate({ id: "", features: {} });
-  $("candidates").lastChild.querySelector("input").focus();
+$("request").addEventListener("focusout", () => { edited = null; });
+$("add").onclick = () => addCandidate({ id: "", features: {} }).querySelector("input").focus();
+$("reset").onclick = () => {
+  fillForm(model, true);
+  $("request").dispatchEvent(new Event("input"));
 };
+$("clicks").onchange = () => answer && showRanking(answer, $("clicks").checked && sendClick);
 $("copy").onclick = async () => {
   // Shown as well, because a page that is not on localhost or HTTPS has no clipboard.
   Object.assign($("curl"), { textContent: curl(), hidden: false });
@@ -168,14 +126,13 @@ $("copy").onclick = async () => {
 };
 $("key-form").onsubmit = (event) => {
   event.preventDefault();
-  key = $("key").value.trim();
-  connect();
+  saveKey($("key").value);
+  poll();
 };
-$("report").onclick = async (event) => {
-  if (!key) return;
-  event.preventDefault(); // A plain link cannot carry the key.
-  const tab = window.open();
-  tab.location = URL.createObjectURL(await (await call("report")).blob());
+onhashchange = () => {
+  showView();
+  poll();
 };
 
-connect();
+showView();
+poll();

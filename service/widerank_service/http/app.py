@@ -7,16 +7,14 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 from fastapi import FastAPI
-from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.requests import Request
-from starlette.responses import FileResponse, Response
+from starlette.responses import FileResponse, HTMLResponse, Response
 from starlette.routing import Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from widerank_core.sections import SIDES
 from widerank_core.sources.catalog import TABLE_KINDS
 from widerank_core.store.bundle import REPORT
 from widerank_service.http.access import DOCS_ASSETS, AccessControl, is_authorised
@@ -24,16 +22,20 @@ from widerank_service.http.admission import Admission
 from widerank_service.http.bodies import Bodies
 from widerank_service.http.errors import HANDLED, error_response, json_response
 from widerank_service.http.feedback import FeedbackRoute
-from widerank_service.http.openapi import Health, ModelInfo, Readiness, document
+from widerank_service.http.openapi import Health, Readiness, document
 from widerank_service.http.score import ScoreRoute, deployed
+from widerank_service.http.status import model_info, status
 from widerank_service.http.tables import TableRoute
-from widerank_service.runtime.deployment import Deployment
 from widerank_service.runtime.settings import ServerSettings
 from widerank_service.runtime.worker import Worker
 from widerank_service.telemetry import json_logs
 
 _CONSOLE = Path(__file__).parents[1] / "console"
 _POLICY = "Content-Security-Policy"
+_UNCACHED = {"Cache-Control": "no-store"}  # A promotion changes what these paths give.
+_PAGE_HEADERS = _UNCACHED | {
+    _POLICY: "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src data:; frame-ancestors 'none'"
+}
 
 
 def create_app() -> ASGIApp:
@@ -51,7 +53,8 @@ def create_app() -> ASGIApp:
     async def openapi(request: Request) -> Response:
         """The model's features and example are only for those who may score."""
         deployment = worker.watcher.deployment if is_authorised(request.scope, key) else None
-        return json_response(document(deployment.live if deployment else None, has_key=bool(key)))
+        described = document(deployment.live if deployment else None, has_key=bool(key))
+        return json_response(described, headers=_UNCACHED)
 
     async def handle(_: Request, error: Exception) -> Response:
         return error_response(error)
@@ -101,12 +104,18 @@ def _add_pages(app: FastAPI, worker: Worker) -> None:
 
     @app.get("/model")
     async def model() -> Response:
-        return json_response(_model_info(deployed(worker)))
+        return json_response(model_info(worker), headers=_UNCACHED)
+
+    @app.get("/status")
+    def status_page() -> Response:
+        return json_response(status(worker), headers=_UNCACHED)
 
     @app.get("/report")
     async def report() -> Response:
         path = deployed(worker).live.loaded.bundle.folder / REPORT
-        return FileResponse(path, headers={_POLICY: "default-src 'none'; style-src 'unsafe-inline'"})
+        return FileResponse(
+            path, headers=_UNCACHED | {_POLICY: "default-src 'none'; style-src 'unsafe-inline'"}
+        )
 
     @app.get("/metrics")
     def metrics() -> Response:
@@ -117,39 +126,17 @@ def _add_pages(app: FastAPI, worker: Worker) -> None:
     async def docs(request: Request) -> Response:
         """Its links are relative, so that it works under a proxy's path prefix."""
         root = ".." if request.scope["raw_path"].endswith(b"/") else "."
-        return get_swagger_ui_html(
-            title="Widerank",
-            openapi_url=f"{root}/openapi.json",
-            swagger_js_url=f"{root}{DOCS_ASSETS}/swagger-ui-bundle.js",
-            swagger_css_url=f"{root}{DOCS_ASSETS}/swagger-ui.css",
-            swagger_favicon_url=f"{root}{DOCS_ASSETS}/favicon.png",
-        )
+        return HTMLResponse((_CONSOLE / "docs.html").read_text().replace("{root}", root))
 
     @app.get("/")
     async def console() -> Response:
-        policy = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src data:; frame-ancestors 'none'"
-        return FileResponse(_CONSOLE / "index.html", headers={_POLICY: policy})
+        return FileResponse(_CONSOLE / "index.html", headers=_PAGE_HEADERS)
 
-    app.mount("/console", StaticFiles(directory=_CONSOLE))
+    app.mount("/console", _ConsoleFiles(directory=_CONSOLE))
 
 
-def _model_info(deployment: Deployment) -> ModelInfo:
-    scorer = deployment.live
-    manifest, spec = scorer.loaded.manifest, scorer.spec
-    return ModelInfo(
-        name=spec.name,
-        version=scorer.version,
-        created=manifest.created,
-        kind=spec.model.kind,
-        precision=spec.export.precision,
-        item_id=spec.item_id,
-        features={
-            side: {name: feature.spec_keys() for name, feature in getattr(spec, side).items()}
-            for side in SIDES
-        },
-        crosses=[list(cross.features) for cross in manifest.layout.crosses],
-        metrics=manifest.metrics,
-        catalog_items=scorer.catalog_items or None,
-        experiment=deployment.experiment.model_dump() if deployment.experiment else None,
-        example_request=manifest.example,
-    )
+class _ConsoleFiles(StaticFiles):
+    async def get_response(self, path: str, scope: Scope) -> Response:
+        response = await super().get_response(path, scope)
+        response.headers.update(_PAGE_HEADERS)
+        return response

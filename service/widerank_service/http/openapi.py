@@ -11,6 +11,7 @@ from widerank_core.inference.scorer import Scorer
 from widerank_core.sources.catalog import TABLE_KINDS
 from widerank_service.http.errors import ErrorResponse
 from widerank_service.http.feedback import FeedbackRequest, FeedbackResponse
+from widerank_service.http.status import ModelInfo, Status
 from widerank_service.http.tables import ChangeRequest, ChangeResponse
 
 _REFUSALS = {
@@ -35,23 +36,6 @@ class Readiness(TypedDict):
     reason: NotRequired[str]
 
 
-class ModelInfo(TypedDict):
-    """The live version. `features` has each side's features as the spec gives them."""
-
-    name: str
-    version: int
-    created: str
-    kind: str
-    precision: str
-    item_id: str | None
-    features: dict[str, dict[str, dict[str, Any]]]
-    crosses: list[list[str]]
-    metrics: dict[str, float | None]
-    catalog_items: int | None
-    experiment: dict[str, Any] | None
-    example_request: dict[str, Any]
-
-
 def document(scorer: Scorer | None, has_key: bool) -> dict[str, Any]:
     """Without a `scorer`, features are described in general."""
     types = [
@@ -65,6 +49,7 @@ def document(scorer: Scorer | None, has_key: bool) -> dict[str, Any]:
         Health,
         Readiness,
         ModelInfo,
+        Status,
     ]
     listed, components = msgspec.json.schema_components(types, ref_template="#/components/schemas/{name}")
     schemas = dict(zip(types, listed, strict=True))
@@ -119,6 +104,7 @@ def document(scorer: Scorer | None, has_key: bool) -> dict[str, Any]:
             },
             **tables,
             "/model": {"get": operation("Describe the live version", ModelInfo, ["401", "403", "503"])},
+            "/status": {"get": operation("Versions, the experiment and drift", Status, ["401", "403"])},
             "/report": {"get": operation("The live version's report", "text/html", ["401", "403", "503"])},
             "/metrics": {"get": operation("Prometheus metrics", "text/plain", ["401", "403"])},
             "/healthz": {"get": operation("Whether the process runs", Health, [])},

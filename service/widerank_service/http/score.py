@@ -19,7 +19,7 @@ from widerank_core.events.records import (
     new_request_id,
     request_clock,
 )
-from widerank_core.features.kinds.history import written_keys
+from widerank_core.inference.explanations import live_value
 from widerank_core.inference.messages import ScoreRequest, decode_request
 from widerank_core.inference.ranking import Ranking, Stopwatch
 from widerank_core.inference.scorer import Scorer
@@ -123,9 +123,7 @@ def _impression(events: EventLog, answer: _Answer, request_id: str, now: float) 
         if name in spec.item:
             counters[name] = column.values[ranking.order].tolist()
         else:
-            context[name] = (
-                column.values[0].tolist() if column.offsets is None else written_keys(column.values)
-            )
+            context[name] = live_value(column, 0)
     sent, candidates = used.candidates, list(map(request.candidates.__getitem__, order))
     for place, row in enumerate(order if sent.changed or sent.columns or request.bids else ()):
         if sent.columns or request.bids or row in sent.changed:

@@ -73,12 +73,12 @@ class TableRoute:
             changes = within_parsing_budget(partial(self._parsed, body, scorers))
         else:
             changes = [Change(_ids([deleted], "id")[0], None)]
-        file, log_dir = worker.watcher.table_files().sent_changes(self._kind), worker.settings.any_log_dir
-        assert file and log_dir
         with storing("change"):
-            append_changes(file, changes)
+            file, logs = worker.watcher.table_files().sent_changes(self._kind), worker.watcher.logs
+            assert file and logs
+            append_changes(logs, file, changes)
             if deleted is not None and self._kind == "users":
-                append_changes(model_folder(log_dir, scorers[0].spec.name) / DELETED_USERS, changes)
+                append_changes(logs, model_folder(logs.local, scorers[0].spec.name) / DELETED_USERS, changes)
                 worker.make_count()
         worker.watcher.refresh_tables()
         return len(changes)

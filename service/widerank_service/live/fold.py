@@ -23,7 +23,7 @@ from widerank_core.spec.schema import CLICK, VIEW
 from widerank_service.live import records
 from widerank_service.live.outcomes import OutcomeRows
 from widerank_service.live.records import Head, Progress, RankingRecord, StateStore, UserRecord, encode
-from widerank_service.live.tail import Line, Served, Tail
+from widerank_service.live.tail import Line, LogReader, Served, cursor_at
 
 _LINES_AT_ONCE = 5_000
 _FEWEST_SWEPT, _MOST_CLICKED_RANKINGS = 200, 10_000
@@ -35,7 +35,7 @@ def first_ranking_time(version: LoadedVersion) -> float:
 
 
 class Fold:
-    def __init__(self, version: LoadedVersion, catalog: Table, store: StateStore, tail: Tail) -> None:
+    def __init__(self, version: LoadedVersion, catalog: Table, store: StateStore, tail: LogReader) -> None:
         self._version, self._catalog, self._store, self._tail = version, catalog, store, tail
         self._settings, self._since = version.spec.live, first_ranking_time(version)
         store.begin()
@@ -49,7 +49,7 @@ class Fold:
         self._progress = (
             msgspec.msgpack.decode(progress, type=Progress)
             if head and progress
-            else Progress(tail.cursor_at(self._since))
+            else Progress(cursor_at(self._since))
         )
         self.changes: dict[bytes, bytes | None] = {}
         self.has_moved = False

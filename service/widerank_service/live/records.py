@@ -18,6 +18,7 @@ from widerank_core.live.entries import OWNER
 
 FORMAT = 1
 HEAD, PROGRESS, SUM = b"head", b"progress", b"sum"
+DELETED = "deleted"  # A cursor's name for the file of deleted users.
 USER, RANKING, DELTA = b"u", b"r", b"d"
 
 encode = msgspec.msgpack.Encoder().encode
@@ -48,6 +49,12 @@ class Head(msgspec.Struct, array_like=True):
 class Cursor(msgspec.Struct):
     floor: str  # Files with earlier names are done.
     offsets: dict[str, int] = {}
+
+    def raise_floor(self, floor: str) -> None:
+        self.floor = max(self.floor, floor)
+        self.offsets = {
+            n: at for n, at in self.offsets.items() if n == DELETED or n.partition("/")[2] >= self.floor
+        }
 
 
 class Progress(msgspec.Struct):

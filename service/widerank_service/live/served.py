@@ -6,6 +6,8 @@ experiment neither loses an event nor counts one twice.
 
 An event is folded before it is acknowledged. Where that fails, or a version serves only in other workers, the
 file `behind` marks that version, and its responses are degraded until the next fold.
+
+With the log in a bucket, the lock and the marks are each replica's own, and Redis settles whose fold counts.
 """
 
 import fcntl
@@ -21,18 +23,20 @@ from pathlib import Path
 import numpy as np
 
 from widerank_core.column import Array, Table
-from widerank_core.errors import StateUnavailable
+from widerank_core.errors import StateChanged, StateUnavailable
 from widerank_core.files import shared_token
 from widerank_core.hashing import digest
 from widerank_core.inference.loaded_version import LoadedVersion
 from widerank_core.live.entries import NO_ENTRIES
 from widerank_core.live.reading import Reading
 from widerank_core.live.timeline import folded
+from widerank_core.storage.interface import Storage
 from widerank_core.store.store import model_folder
 from widerank_service.live import records
+from widerank_service.live.bucket_tail import BucketTail
 from widerank_service.live.fold import Fold
 from widerank_service.live.records import Head, StateStore
-from widerank_service.live.tail import Tail
+from widerank_service.live.tail import LogReader, Tail
 
 DELETED_USERS = "deleted-users.jsonl"
 MOST_LAG_SECONDS = 5  # Of the counters across users.
@@ -55,12 +59,14 @@ class _Shared:
 
 class ServedState:
     def __init__(
-        self, version: LoadedVersion, log_dir: Path, place: str, open_store: Callable[[str], StateStore]
+        self, version: LoadedVersion, logs: Storage, place: str, open_store: Callable[[str], StateStore]
     ) -> None:
         """`place` tells apart the stores that workers on this log folder may have."""
-        self._version, root = version, model_folder(log_dir, version.spec.name)
-        name = digest(f"{_identity(root)} {place} {version.version} {version.manifest.checksums}".encode())
-        self.folder, self._tail = root / "versions" / name, Tail(log_dir, root / DELETED_USERS)
+        self._version, root = version, model_folder(logs.local, version.spec.name)
+        self._is_remote, identity = logs.is_remote, logs.location if logs.is_remote else _identity(root)
+        name = digest(f"{identity} {place} {version.version} {version.manifest.checksums}".encode())
+        self.folder, deleted = root / "versions" / name, root / DELETED_USERS
+        self._tail: LogReader = BucketTail(logs, deleted) if logs.is_remote else Tail(logs.local, deleted)
         self._store, self._marks = (
             open_store(f"{records.FORMAT}-{name}"),
             [str(self.folder / n) for n in (_BEHIND, _CATCHING_UP)],
@@ -76,7 +82,8 @@ class ServedState:
         base, shared = self._version.live_state, self._shared
         is_current = time.monotonic() - shared.checked_at < MOST_LAG_SECONDS
         if any(map(os.path.exists, self._marks)):
-            is_current = is_current and not self.problem and self.catch_up(_REQUEST_WAIT_SECONDS)
+            can_wait = not (self.problem or self._is_remote)
+            is_current = is_current and can_wait and self.catch_up(_REQUEST_WAIT_SECONDS)
         head, own, newest = None, None, self._newest
         with suppress(StateUnavailable):
             stored_head, stored = self._store.peek([records.HEAD, records.user_field(user)])
@@ -102,8 +109,12 @@ class ServedState:
             with self._locked(deadline) as has_lock:
                 if not has_lock:
                     return False
-                while not (is_all := self._fold_once(sums_shared)) and time.monotonic() < deadline:
-                    pass
+                is_all = False
+                while True:
+                    with suppress(StateChanged):
+                        is_all = self._fold_once(sums_shared)
+                    if is_all or time.monotonic() > deadline:
+                        break
         except (StateUnavailable, OSError) as error:
             if (problem := str(error)) != self.problem:
                 log.error("the live state cannot be kept", extra={"details": {"reason": problem}})
@@ -122,7 +133,13 @@ class ServedState:
             self._sum_shared(fold)
         is_all = fold.advance()
         if fold.has_moved or fold.changes or time.monotonic() - self._committed_at > _RENEWAL_SECONDS:
-            fold.commit()
+            try:
+                fold.commit()
+            except StateChanged:
+                if not (is_all and sums_shared):
+                    raise
+                # A replica with a lock of its own has just folded about the same lines.
+                fold = Fold(self._version, self.catalog, self._store, self._tail)
             self._committed_at = time.monotonic()
         self._newest = fold.head
         if is_all:
@@ -144,7 +161,7 @@ class ServedState:
             shared, fields = _Shared(head.epoch, head.summed), [records.SUM] * bool(head.summed)
         stored = self._store.get([*fields, *map(records.delta_field, range(shared.deltas, head.deltas))])
         if None in stored:
-            raise StateUnavailable("it was lost while it was being read")
+            raise StateChanged
         parts, counters = list(map(records.decode_shared, filter(None, stored))), dict(shared.counters)
         for definition in self._version.live_features if parts else ():
             if not definition.is_users:

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import Any
 
-from widerank_core.errors import StateUnavailable
+from widerank_core.errors import StateChanged, StateUnavailable
 from widerank_service.redis.tables import FAILURES, PREFIX, Channel, RedisTables, described
 
 _LEASE_SECONDS = (
@@ -54,7 +54,7 @@ class RedisStateStore:
             self._send(("MULTI",), *commands, ("PEXPIRE", self._key, 1000 * _LEASE_SECONDS), ("EXEC",))[-1]
             is None
         ):
-            raise StateUnavailable("it changed while it was being written")
+            raise StateChanged
 
     def _send(self, *commands: tuple[Any, ...]) -> list[Any]:
         try:

@@ -8,7 +8,7 @@ from widerank_core.events.records import Assignment
 from widerank_core.features.kinds.category import category
 from widerank_core.hashing import text_key
 from widerank_core.inference.scorer import Scorer
-from widerank_core.store.store import Experiment
+from widerank_core.store.state import Experiment
 
 
 @dataclass(frozen=True)

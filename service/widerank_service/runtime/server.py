@@ -15,7 +15,9 @@ from pydantic import SecretStr
 from uvicorn.supervisors import Multiprocess
 
 from widerank_core.errors import WiderankError
+from widerank_core.events.records import IN_USE
 from widerank_core.files import scratch_folder, shared_token
+from widerank_core.storage.locations import is_url, open_storage
 from widerank_core.store.store import Store
 from widerank_service.redis.tables import connect
 from widerank_service.runtime.settings import NEEDS_LOG_DIR, STATE_FOLDER, ServerSettings
@@ -42,11 +44,11 @@ def serve(settings: ServerSettings) -> None:
         raise WiderankError("--admin-key must differ from the API key, which frontends hold")
     if settings.redis_url:
         connect(settings.redis_url.get_secret_value(), 1)
+    store = Store(settings.store)
     if not settings.any_log_dir:
-        _check_needs_no_log(Store(settings.store))
-    if settings.log_dir:
-        settings.log_dir.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=settings.log_dir).close()
+        _check_needs_no_log(store)
+    elif settings.log_dir or is_url(settings.any_log_dir):
+        _check_writable(settings.any_log_dir)
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError):  # The usual soft limit, 1,024, is too few connections.
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _MOST_OPEN_FILES)), hard))
@@ -84,11 +86,20 @@ def serve(settings: ServerSettings) -> None:
 def _check_needs_no_log(store: Store) -> None:
     """A worker would refuse such a version too, but only in its log."""
     try:
-        specs = [store.bundle(version).manifest.spec for version in store.state().serving]
-    except WiderankError:
+        specs = [store.manifest(version).spec for version in store.state().serving]
+    except (WiderankError, OSError):
         return
     if any(spec.live_features for spec in specs):
         raise WiderankError(NEEDS_LOG_DIR)
+
+
+def _check_writable(log_dir: str) -> None:
+    logs = open_storage(log_dir)
+    if logs.is_remote:
+        logs.write(logs.local / IN_USE, b"")
+    else:
+        logs.local.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=logs.local).close()
 
 
 class _Supervisor(Multiprocess):

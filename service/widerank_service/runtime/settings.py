@@ -12,7 +12,7 @@ from widerank_core.resources import DEFAULT_ITEM_CACHE_MB, usable_cpus
 
 _MOST_THREADS = 4
 _WORKER_VARIABLE = "WIDERANK_WORKER_SETTINGS"
-STATE_FOLDER = "WIDERANK_WORKER_STATE"  # The variable that names the folder of the embedded store.
+STATE_FOLDER = "WIDERANK_WORKER_STATE"  # The variable that names the workers' shared scratch folder.
 NEEDS_LOG_DIR = (
     "the model has live features, which are kept by the log: give every replica the same --log-dir"
 )
@@ -21,7 +21,7 @@ NEEDS_LOG_DIR = (
 class ServerSettings(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
-    store: Path = Field(Path("models"), description="The model store.")
+    store: str = Field("models", description="The model store: a folder, or a bucket's URL.")
     host: str = Field("127.0.0.1", description="The address to listen on.")
     port: int = Field(8000, ge=0, le=65535, description="0 takes a free one.")
     workers: int | None = Field(None, ge=1, description="Processes. Default: one for every two CPUs.")
@@ -37,8 +37,8 @@ class ServerSettings(BaseModel):
         (), description="Without a key, admit this Host or Origin. Repeat it, or use commas."
     )
     keep_alive_seconds: int = Field(75, ge=1, description="Until an idle connection is closed.")
-    log_dir: Path | None = Field(None, description="Log impressions and feedback here.")
-    live_log_dir: Path | None = Field(None, description="The --log-dir for a model with live features.")
+    log_dir: str | None = Field(None, description="Log impressions and feedback here.")
+    live_log_dir: str | None = Field(None, description="The --log-dir for a model with live features.")
     shuffle_share: float = Field(0, ge=0, le=1, description="The share of rankings to shuffle.")
     item_cache_mb: float = Field(DEFAULT_ITEM_CACHE_MB, ge=0, description="Per worker and version.")
     vocabulary_cache_entries: int = Field(2**20, ge=1, description="Per worker.")
@@ -63,7 +63,7 @@ class ServerSettings(BaseModel):
         return self.api_key.get_secret_value().encode() if self.api_key else None
 
     @property
-    def any_log_dir(self) -> Path | None:
+    def any_log_dir(self) -> str | None:
         return self.log_dir or self.live_log_dir
 
     @property

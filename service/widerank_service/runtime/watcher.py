@@ -5,6 +5,7 @@ import math
 import os
 import threading
 import time
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -14,8 +15,10 @@ from widerank_core.inference.loaded_version import LoadedVersion, from_folder
 from widerank_core.inference.parallel import ParallelRunner
 from widerank_core.inference.scorer import Scorer, declared_in
 from widerank_core.sources.tables import TableFiles
+from widerank_core.storage.locations import open_storage
 from widerank_core.store.bundle import Bundle
-from widerank_core.store.store import Store, StoreState
+from widerank_core.store.state import StoreState
+from widerank_core.store.store import Store
 from widerank_service.live.embedded import EmbeddedStore
 from widerank_service.live.served import ServedState
 from widerank_service.redis.state_store import RedisStateStore
@@ -33,7 +36,11 @@ log = logging.getLogger("widerank")
 
 class ModelWatcher:
     def __init__(self, settings: ServerSettings) -> None:
-        self._settings, self._store = settings, Store(settings.store)
+        self._settings, self.store = settings, Store(settings.store)
+        self._scratch = Path(os.environ[STATE_FOLDER])
+        self.logs = (
+            open_storage(settings.any_log_dir, self._scratch / "logs") if settings.any_log_dir else None
+        )
         self._runner = ParallelRunner(settings.thread_count)
         self.index_cache = IndexCache(settings.vocabulary_cache_entries)
         self.redis: RedisTables | None = None
@@ -62,9 +69,10 @@ class ModelWatcher:
     def why_not_ready(self) -> str:
         if self._deployment and self.redis:
             return f"Redis cannot be used: {self.redis.problem}"
-        return (
-            "the live version was refused; see the service's log" if self.problem else "no model is live yet"
-        )
+        if not self.problem:
+            return "no model is live yet; train one into this store with `widerank train SPEC`"
+        cause = "the live version was refused" if self._state else "the store cannot be read"
+        return f"{cause}; see the service's log"
 
     @property
     def live_states(self) -> list[ServedState]:
@@ -73,10 +81,12 @@ class ModelWatcher:
 
     def table_files(self) -> TableFiles:
         """As the store names them now, which this worker may not have loaded yet."""
-        return self._store.tables(self._store.state(), self._settings.any_log_dir)
+        return self.store.table_files(self.store.state(), self.logs)
 
     def refresh_tables(self) -> None:
         for scorer in self._deployment.scorers if self._deployment else ():
+            with suppress(OSError):  # A bucket's outage is logged where the store is read or the log written.
+                self.store.follow_changes(scorer.tables.files, self.logs)
             scorer.tables.refresh()
 
     def keep_states(self) -> None:
@@ -86,10 +96,11 @@ class ModelWatcher:
     def poll(self) -> None:
         """Load the store's state if it changed, or if the last try failed a while ago."""
         try:
-            state = self._store.state()
+            state = self.store.state()
             if state != self._state or (self.problem and time.monotonic() > self._retry_at):
                 self._state = state
                 self._load(state)
+                self.store.trim_cache(state)
                 self.problem = None
         except Exception as error:  # Whatever is wrong with the new, the old serves on.
             problem = str(error) if isinstance(error, WiderankError | OSError) else repr(error)
@@ -129,7 +140,7 @@ class ModelWatcher:
 
     def _load_scorer(self, version: int, state: StoreState) -> Scorer:
         """Reuses what is loaded already."""
-        bundle, files = self._store.bundle(version), self._store.tables(state, self._settings.any_log_dir)
+        bundle, files = self.store.bundle(version), self.store.tables(state, self.logs)
         loaded, live = None, None
         for scorer in self._deployment.scorers if self._deployment else ():
             if scorer.loaded.bundle == bundle:
@@ -155,13 +166,14 @@ class ModelWatcher:
     def _open_state(self, loaded: LoadedVersion) -> ServedState | None:
         if not loaded.live_features:
             return None
-        if not (log_dir := self._settings.any_log_dir):
+        if not self.logs:
             raise WiderankError(NEEDS_LOG_DIR)
         self.has_live_features = True
         if self.redis:
-            return ServedState(loaded, log_dir, "redis", partial(RedisStateStore, self.redis))
-        folder = Path(os.environ[STATE_FOLDER])
-        return ServedState(loaded, log_dir, str(folder), lambda name: EmbeddedStore(folder / name))
+            return ServedState(loaded, self.logs, "redis", partial(RedisStateStore, self.redis))
+        return ServedState(
+            loaded, self.logs, str(self._scratch), lambda name: EmbeddedStore(self._scratch / name)
+        )
 
     def _build(self, live: ServedState) -> None:
         """The old version serves on until the new one's state is whole.

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from functools import partial
 
 from widerank_core.limits import MAX_INTEGER_DIGITS
+from widerank_core.storage.interface import Storage
 from widerank_core.store.store import model_folder
 from widerank_service.live.served import after_logging
 from widerank_service.runtime.settings import ServerSettings
@@ -24,11 +25,16 @@ _FOLD_SECONDS = 1
 log = logging.getLogger("widerank")
 
 
+def _interval(*storages: Storage | None) -> float:
+    """Seconds between two looks. Each request to a bucket has a price."""
+    return 1 if any(storage and storage.is_remote for storage in storages) else 0.25
+
+
 class Worker:
     def __init__(self, settings: ServerSettings) -> None:
         self.settings = settings
         self.watcher = ModelWatcher(settings)
-        self._events = EventLog(folder) if (folder := settings.any_log_dir) else None
+        self._events = EventLog(self.watcher.logs) if self.watcher.logs else None
         self.metrics = Metrics(self.watcher.index_cache, self.watcher.redis, self._events)
         self._supervisor = os.getppid()
         self._stopping = threading.Event()
@@ -39,9 +45,9 @@ class Worker:
 
     def make_count(self) -> None:
         """Called once an event or a deletion is logged, and before it is acknowledged."""
-        if (folder := self.settings.any_log_dir) and (deployment := self.watcher.deployment):
+        if (logs := self.watcher.logs) and (deployment := self.watcher.deployment):
             after_logging(
-                model_folder(folder, deployment.live.spec.name), self.watcher.live_states, _FOLD_SECONDS
+                model_folder(logs.local, deployment.live.spec.name), self.watcher.live_states, _FOLD_SECONDS
             )
 
     def start(self) -> None:
@@ -50,17 +56,18 @@ class Worker:
         gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
         sys.set_int_max_str_digits(MAX_INTEGER_DIGITS)  # Reading an integer takes quadratic time.
         self.watcher.poll()
-        self._every(0.25, self.watcher.poll)
+        store, logs = self.watcher.store.storage, self.watcher.logs
+        self._every(_interval(store), self.watcher.poll)
         self._every(0.25, self.flush_metrics)
         self._every(0.25, json_logs.flush)
         self._every(1, partial(gc.collect, 1))  # A refusal's traceback holds its request in a cycle.
         self._every(1, self._end_if_orphaned)
         if self.watcher.redis:
             self._every(1, self.watcher.redis.sync)
-        self._every(0.5, self.watcher.refresh_tables)
+        self._every(2 * _interval(store, logs), self.watcher.refresh_tables)
         if self._events:
-            self._every(0.25, self._events.flush)
-            self._every(0.25, self.watcher.keep_states)
+            self._every(_interval(logs), self._events.flush)
+            self._every(_interval(logs), self.watcher.keep_states)
 
     def stop(self) -> None:
         self._stopping.set()

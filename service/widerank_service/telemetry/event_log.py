@@ -2,7 +2,6 @@
 
 import logging
 import os
-import shutil
 import threading
 import time
 import uuid
@@ -12,15 +11,16 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from widerank_core.batching import batched
 from widerank_core.events.records import CATALOGS, FEEDBACK, IMPRESSIONS, MODELS, ServedModel, file_stamp
-from widerank_core.files import replacing
 from widerank_core.hashing import digest
 from widerank_core.inference.scorer import Scorer
-from widerank_core.records import write_record
+from widerank_core.records import encode_record
+from widerank_core.storage.interface import Storage
 
 _ROTATE_BYTES = 2**27
 _ROTATE_SECONDS = 3600
-_QUEUE_BYTES = 2**26
+_QUEUE_BYTES, _WRITE_BYTES = 2**26, 2**22
 
 log = logging.getLogger("widerank")
 
@@ -41,7 +41,7 @@ class RotatingFile:
                 or time.time() > self._started + _ROTATE_SECONDS
             ):
                 self._started, self._size = time.time(), 0
-                self._path = self._folder / f"{file_stamp(self._started)}-{uuid.uuid4().hex[:12]}.jsonl"
+                self._path = self._folder / _new_name(self._started)
             path = self._path
             try:
                 if not self._size:
@@ -60,6 +60,21 @@ class RotatingFile:
 
 
 @dataclass(frozen=True)
+class ObjectPerWrite:
+    """In a bucket, where no file can grow."""
+
+    logs: Storage
+    folder: Path
+
+    def append(self, lines: bytes, sync: bool = False) -> None:
+        self.logs.write(self.folder / _new_name(time.time()), lines)
+
+
+def _new_name(started: float) -> str:
+    return f"{file_stamp(started)}-{uuid.uuid4().hex[:12]}.jsonl"
+
+
+@dataclass(frozen=True)
 class Provenance:
     """The model and catalog behind a ranking. The log folder gets a copy of each, so it needs no store."""
 
@@ -68,10 +83,13 @@ class Provenance:
 
 
 class EventLog:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self.feedback = RotatingFile(folder / FEEDBACK)
-        self._impressions = RotatingFile(folder / IMPRESSIONS)
+    def __init__(self, logs: Storage) -> None:
+        self._logs = logs
+        self.feedback, self._impressions = (
+            ObjectPerWrite(logs, logs.local / kind) if logs.is_remote else RotatingFile(logs.local / kind)
+            for kind in (FEEDBACK, IMPRESSIONS)
+        )
+        self._uploaded: set[Provenance] = set()
         self._queue: deque[tuple[bytes, Scorer]] = deque()
         self._queued_bytes = self._taken_bytes = 0  # Each has one writer, so neither needs a lock.
         self._provenances: weakref.WeakKeyDictionary[Scorer, Provenance] = weakref.WeakKeyDictionary()
@@ -90,16 +108,22 @@ class EventLog:
             )
         return self._provenances[scorer]
 
-    def add_impression(self, line: bytes, scorer: Scorer) -> None:
+    def add_impression(self, line: bytes, scorer: Scorer) -> bool:
         """Never waits: past the queue's bound, the impression is lost and counted."""
         if self._queued_bytes - self._taken_bytes + len(line) > _QUEUE_BYTES:
             self.overflowed += 1
-        else:
-            self._queued_bytes += len(line)
-            self._queue.append((line, scorer))
+            return False
+        self._queued_bytes += len(line)
+        self._queue.append((line, scorer))
+        return True
 
     def write_impression(self, line: bytes, scorer: Scorer) -> bool:
-        """At once, so that any worker can join feedback to it. Returns whether it could."""
+        """At once, so that any worker can join feedback to it. Returns whether it could.
+
+        A bucket is too slow for that. An event that comes before its ranking waits for it.
+        """
+        if self._logs.is_remote:
+            return self.add_impression(line, scorer)
         try:
             self._impressions.append(line + b"\n")
         except OSError as error:
@@ -111,38 +135,42 @@ class EventLog:
 
     def _failed(self, error: OSError, lines: int) -> None:
         if not self._is_failing:
-            log.error("impressions are being lost", extra={"details": {"reason": error.strerror}})
+            log.error(
+                "impressions are being lost" if lines else "impressions cannot be written yet",
+                extra={"details": {"reason": error.strerror}},
+            )
         self.unwritten, self._is_failing = self.unwritten + lines, True
 
     def flush(self) -> None:
+        """What a bucket does not take stays in the queue, as its outages pass."""
         with self._flushing:
-            taken = [self._queue.popleft() for _ in range(len(self._queue))]
             for scorer in list(self._uncopied):
                 with suppress(OSError):
                     self._copy_sources(scorer)
                     self._uncopied.discard(scorer)
-            if not taken:
-                return
-            try:
-                for scorer in {scorer for _, scorer in taken}:
-                    self._copy_sources(scorer)
-                self._impressions.append(b"\n".join([*(line for line, _ in taken), b""]))
-                self.written, self._is_failing = self.written + len(taken), False
-            except OSError as error:
-                self._failed(error, len(taken))
-            self._taken_bytes += sum(len(line) for line, _ in taken)
+            for taken in batched(self._queue.copy(), lambda entry: len(entry[0]), _WRITE_BYTES):
+                try:
+                    for scorer in {scorer for _, scorer in taken}:
+                        self._copy_sources(scorer)
+                    self._impressions.append(b"\n".join([*(line for line, _ in taken), b""]))
+                    self.written, self._is_failing = self.written + len(taken), False
+                except OSError as error:
+                    self._failed(error, 0 if self._logs.is_remote else len(taken))
+                    if self._logs.is_remote:
+                        return
+                self._taken_bytes += sum(len(self._queue.popleft()[0]) for _ in taken)
 
     def _copy_sources(self, scorer: Scorer) -> None:
-        provenance = self.provenance(scorer)
-        model = self._folder / MODELS / f"{provenance.model}.json"
-        if not model.exists():
-            model.parent.mkdir(parents=True, exist_ok=True)
-            write_record(model, _served(scorer))
-        catalog = self._folder / CATALOGS / f"{provenance.catalog}.parquet"
-        if (items := scorer.tables.files.items) and provenance.catalog and not catalog.exists():
-            catalog.parent.mkdir(exist_ok=True)
-            with replacing(catalog) as draft:
-                shutil.copyfile(items.items_file, draft)
+        logs, provenance = self._logs, self.provenance(scorer)
+        if provenance in self._uploaded:
+            return
+        if not logs.exists(model := logs.local / MODELS / f"{provenance.model}.json"):
+            logs.write(model, encode_record(_served(scorer)))
+        catalog = logs.local / CATALOGS / f"{provenance.catalog}.parquet"
+        if (items := scorer.tables.files.items) and provenance.catalog and not logs.exists(catalog):
+            logs.upload(items.items_file, catalog)
+        if logs.is_remote:  # From a folder, `--keep-logs` may remove them again.
+            self._uploaded.add(provenance)
 
 
 def _served(scorer: Scorer) -> ServedModel:

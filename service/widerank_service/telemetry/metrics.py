@@ -150,10 +150,22 @@ class Metrics:
         self._shown_version = version
 
     def exposition(self) -> bytes:
-        _forget_dead_workers()
-        registry = CollectorRegistry()
-        multiprocess.MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
-        return generate_latest(registry)
+        return generate_latest(_of_all_workers())
+
+    def feature_values(self) -> dict[str, dict[str, float]]:
+        """By feature and state, since the service started."""
+        counts: dict[str, dict[str, float]] = {}
+        for sample in (sample for family in _of_all_workers().collect() for sample in family.samples):
+            if sample.name == "widerank_feature_values_total":
+                counts.setdefault(sample.labels["feature"], {})[sample.labels["state"]] = sample.value
+        return counts
+
+
+def _of_all_workers() -> CollectorRegistry:
+    _forget_dead_workers()
+    registry = CollectorRegistry()
+    multiprocess.MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
+    return registry
 
 
 def _spread(scores: Array) -> Array:

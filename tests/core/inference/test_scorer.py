@@ -119,8 +119,7 @@ def test_numpy_values_work_from_python(scorer):
 
 
 def test_a_feature_of_another_version_is_ignored(store):
-    with Store(store).locked():
-        Store(store).update(declared_context=("weather",))
+    Store(store).change(lambda _: {"declared_context": ("weather",)})
     scorer = Scorer.load(store)
     assert scorer.score({"weather": "sun"}, ["i1"])["scores"] == scorer.score({}, ["i1"])["scores"]
 

@@ -82,8 +82,7 @@ def test_a_damaged_version_is_refused_while_the_old_serves_on(store, how):
     damage(store / "2", how)
     assert "version 2 cannot serve" in cli("promote", 2, "--store", store, status=3).err
     with Service(store) as service:
-        with Store(store).locked():
-            Store(store).update(history=(1, 2))
+        Store(store).change(lambda _: {"history": (1, 2)})
         wait_for(lambda: service.metric("widerank_model_refused"))
         assert service.score(REQUEST)["model_version"] == 1
 

@@ -29,8 +29,8 @@ WINDOW = 3  # As in `run_dataset`.
 
 def test_only_what_was_shown_becomes_a_row(store, tmp_path):
     logs = tmp_path / "logs"
-    with Store(store).locked():  # As if another version had these.
-        Store(store).update(declared_context=("price", "weather"), declared_item=("stock",))
+    # As if another version had these.
+    Store(store).change(lambda _: {"declared_context": ("price", "weather"), "declared_item": ("stock",)})
     cli(
         "items",
         save(tmp_path / "items.parquet", replaced(SHOP.catalog(), colour=["red"] * 60)),

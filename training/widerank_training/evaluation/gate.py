@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,29 +11,24 @@ from widerank_core.column import Array, Table, concat_rows, keep_rows, row_count
 from widerank_core.errors import WiderankError
 from widerank_core.inference.loaded_version import LoadedVersion
 from widerank_core.io.labelled import labelled_sources
-from widerank_core.io.rows import LABEL
+from widerank_core.io.rows import LABEL, weights_of
 from widerank_core.logits import log_losses, sigmoid
 from widerank_core.progress import say
 from widerank_core.sources.resolver import as_time
 from widerank_core.spec.schema import Spec
-from widerank_core.store.bundle import Bundle, ClickRate, Manifest, Rates
+from widerank_core.store.bundle import Bundle, ClickRate, Manifest, Rates, Verdict
 from widerank_training.dataset.log import log_files, spill_files
 from widerank_training.dataset.spill import ROW, has_duplicates
 from widerank_training.dataset.state import TrainingState
 from widerank_training.dataset.summary import is_all_new
-from widerank_training.evaluation.evaluate import Evaluator
+from widerank_training.evaluation.comparison import differences
+from widerank_training.evaluation.evaluate import Evaluator, measure_rows
 from widerank_training.evaluation.evidence import FEWEST_OF_A_CLASS, FEWEST_ROWS, STANDARD_ERRORS, Evidence
 from widerank_training.metrics import RETRAINING_NOISE
 
 CALIBRATION_RANGE = (0.75, 1.33)
 CLICK_RATE_FACTOR = 2.0
 MISSING_JUMP = 0.2
-
-
-@dataclass
-class Verdict:
-    figures: dict[str, float] = field(default_factory=dict)
-    refusals: list[str] = field(default_factory=list)
 
 
 def run_gate(new: LoadedVersion, live: LoadedVersion | None, scratch: Path) -> Verdict:
@@ -43,14 +38,25 @@ def run_gate(new: LoadedVersion, live: LoadedVersion | None, scratch: Path) -> V
         for name in new.manifest.data.leaks
     ]
     if not live:
-        return Verdict(refusals=leaks + miscalibration(Evidence.of(rows), _logits(new, rows)))
+        return Verdict(refusals=(*leaks, *miscalibration(Evidence.of(rows), _logits(new, rows))))
     live_rows = _as_read_by(live, new.manifest, rows, scratch)
     unseen = _is_new_to_both(new.bundle, rows, live.bundle, live_rows)
     rows, live_rows = keep_rows(rows, unseen), keep_rows(live_rows, unseen)
-    verdict = compare(Evidence.of(rows), _logits(new, rows), _logits(live, live_rows))
-    verdict.refusals[:0] = leaks + click_rate_jump(new.manifest, live.bundle, new.version)
-    verdict.refusals += missing_jumps(new.manifest.rates, live.manifest.rates)
-    return verdict
+    logits, live_logits = _logits(new, rows), _logits(live, live_rows)
+    verdict, is_any = compare(Evidence.of(rows), logits, live_logits), weights_of(rows).any()
+    return Verdict(
+        against=live.version,
+        refusals=(
+            *leaks,
+            *click_rate_jump(new.manifest, live.bundle, new.version),
+            *verdict.refusals,
+            *missing_jumps(new.manifest.rates, live.manifest.rates),
+        ),
+        figures=verdict.figures,
+        metrics=measure_rows(rows, logits) if is_any else {},
+        live_metrics=measure_rows(rows, live_logits) if is_any else {},
+        differences=differences(rows, logits, live_logits) if is_any else {},
+    )
 
 
 def compare(evidence: Evidence, logits: Array, live_logits: Array) -> Verdict:
@@ -60,7 +66,7 @@ def compare(evidence: Evidence, logits: Array, live_logits: Array) -> Verdict:
             f"too few rows to judge it: {rows:,} test rows ({evidence.positives:,} positive) are new to both "
             f"versions, and the check needs {FEWEST_ROWS}, with {FEWEST_OF_A_CLASS} of each class"
         )
-        return Verdict({"rows": rows}, [reason])
+        return Verdict(figures={"rows": rows}, refusals=(reason,))
     losses, live_losses = (log_losses(evidence.labels, values) for values in (logits, live_logits))
     loss, live_loss, base_loss = (
         evidence.mean(v)[0] for v in (losses, live_losses, evidence.base_rate_losses())
@@ -78,7 +84,7 @@ def compare(evidence: Evidence, logits: Array, live_logits: Array) -> Verdict:
         refusals.append(
             f"it is worse than the live version beyond noise (log loss {loss:.4f} against {live_loss:.4f})"
         )
-    return Verdict(figures, refusals + miscalibration(evidence, logits))
+    return Verdict(figures=figures, refusals=(*refusals, *miscalibration(evidence, logits)))
 
 
 def miscalibration(evidence: Evidence, logits: Array) -> list[str]:

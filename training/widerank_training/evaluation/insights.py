@@ -8,18 +8,20 @@ from operator import xor
 
 import numpy as np
 
-from widerank_core.column import Array, Table, row_count, slice_rows
+from widerank_core.column import Array, Table, keep_rows, row_count, slice_rows
 from widerank_core.features.crosses import buckets, combinations, keys_for_crosses, split_by_cross_terms
 from widerank_core.features.encoder import coverage_by_feature
 from widerank_core.features.field import MISSING_INDEX, OOV_INDEX, Field
 from widerank_core.features.layout import Layout
 from widerank_core.features.target_statistics import NUMBER_SHIFT, CountTable
 from widerank_core.inference.onnx_model import OnnxModel
+from widerank_core.io.rows import weights_of
 from widerank_core.records import Record
 from widerank_core.spec.schema import Spec
 from widerank_core.store.bundle import Rates
 from widerank_training.dataset.spellings import SpellingsByFeature
-from widerank_training.evaluation.evaluate import Evaluator
+from widerank_training.evaluation.evaluate import Evaluator, measure_rows
+from widerank_training.metrics import Metrics
 
 _IMPORTANCE_SCORES = 200_000  # Over all features.
 _FIRST_GROUPS, _MOST_SHUFFLES = 64, 112
@@ -31,6 +33,20 @@ def coverage_rates(model: OnnxModel, rows: Table) -> dict[str, Rates]:
         name: Rates(missing=(states == MISSING_INDEX).mean(), unknown=(states == OOV_INDEX).mean())
         for name, states in coverage_by_feature(model.layout.fields, model.vocabularies, rows).items()
     }
+
+
+def new_and_returning(spec: Spec, model: OnnxModel, rows: Table, logits: Array) -> list[tuple[str, Metrics]]:
+    """A user or an item is new if training saw it too rarely to learn it."""
+    found = []
+    for noun, name in (("users", spec.user_id or spec.group), ("items", spec.item_id)):
+        fields = [field for field in model.layout.vocabularies if field.feature == name and not field.is_list]
+        if name and fields:
+            states = coverage_by_feature(fields, model.vocabularies, rows)[name]
+            noun = noun if name in (spec.user_id, spec.item_id) or "user" in name.lower() else "values"
+            for age, chosen in (("Returning", states > OOV_INDEX), ("New", states == OOV_INDEX)):
+                if weights_of(part := keep_rows(rows, chosen)).any():
+                    found.append((f"{age} {noun} ({name})", measure_rows(part, logits[chosen])))
+    return found
 
 
 def importances(spec: Spec, model: Evaluator, rows: Table) -> dict[str, float]:

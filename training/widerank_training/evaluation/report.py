@@ -42,20 +42,31 @@ def write_training_notes(spec: Spec, trained: Trained) -> None:
     write_record(prepared.state.folder / _NOTES, notes)
 
 
-def write_report(folder: Path, manifest: Manifest, model: OnnxModel, test_rows: Table, logits: Array) -> None:
-    notes_file = folder / TRAINING_STATE / _NOTES
-    notes = read_record(notes_file, TrainingNotes) if notes_file.exists() else None
-    outcomes = (test_rows[LABEL].values, sigmoid(logits), weights_of(test_rows))
-    rises = insights.importances(manifest.spec, Evaluator(model.logits, manifest.position_logits), test_rows)
-    page = _TEMPLATES.get_template("report.html").render(
-        manifest=manifest,
-        notes=notes,
-        learning_curve=notes and charts.learning_curve(notes.progress),
-        roc=charts.roc(*outcomes),
-        reliability=charts.reliability(*outcomes),
-        importance=charts.importance(rises),
-        rises=rises,
-        statistics=insights.statistic_importances(model, manifest.position_logits, test_rows),
-        exp=np.exp,
-    )
-    (folder / REPORT).write_text(page, encoding="utf-8")
+class Report:
+    """Everything but the version's number and the gate's verdict, which are known last."""
+
+    def __init__(
+        self, folder: Path, manifest: Manifest, model: OnnxModel, test_rows: Table, logits: Array
+    ) -> None:
+        notes_file = folder / TRAINING_STATE / _NOTES
+        notes = read_record(notes_file, TrainingNotes) if notes_file.exists() else None
+        outcomes = (test_rows[LABEL].values, sigmoid(logits), weights_of(test_rows))
+        rises = insights.importances(
+            manifest.spec, Evaluator(model.logits, manifest.position_logits), test_rows
+        )
+        self._parts = {
+            "notes": notes,
+            "learning_curve": notes and charts.learning_curve(notes.progress),
+            "roc": charts.roc(*outcomes),
+            "reliability": charts.reliability(*outcomes),
+            "importance": charts.importance(rises),
+            "rises": rises,
+            "statistics": insights.statistic_importances(model, manifest.position_logits, test_rows),
+            "newcomers": insights.new_and_returning(manifest.spec, model, test_rows, logits),
+        }
+
+    def write(self, folder: Path, manifest: Manifest, version: int) -> None:
+        page = _TEMPLATES.get_template("report.html").render(
+            self._parts, manifest=manifest, version=version, exp=np.exp
+        )
+        (folder / REPORT).write_text(page, encoding="utf-8")

@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from widerank_core.batching import batched
 from widerank_core.events.join import Join, Joined, Period
+from widerank_core.events.log_folder import log_folders
 from widerank_core.events.logged_catalog import LoggedCatalog
 from widerank_core.events.records import CATALOGS, period_metadata
 from widerank_core.io.database import database
@@ -30,7 +31,7 @@ _MOST_REPEATED_BYTES = 2**27
 
 
 def write_dataset(
-    roots: Sequence[Path],
+    roots: Sequence[str],
     period: Period,
     output: Path,
     event: str | None = None,
@@ -43,7 +44,6 @@ def write_dataset(
     the rankings between then and the period are skipped for good.
     """
     check_output(output, [".parquet"])
-    join, names = Join(roots, period), LoggedNames()
     totals = Counter(
         dict.fromkeys(
             [
@@ -57,7 +57,8 @@ def write_dataset(
         )
     )
     complete_until = max(period.closed_until, period.since, 0)
-    with database() as connection:
+    with log_folders(roots) as folders, database() as connection:
+        join, names = Join(folders, period), LoggedNames()
         join.index(connection, names.note)
         if event:
             join.require_event(event, spec.events if spec else ())

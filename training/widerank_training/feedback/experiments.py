@@ -8,7 +8,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from statistics import NormalDist
 from typing import Any, get_args
 
@@ -18,6 +17,7 @@ from widerank_core.batching import batched
 from widerank_core.column import Array
 from widerank_core.errors import WiderankError
 from widerank_core.events.join import Join, Period
+from widerank_core.events.log_folder import log_folders
 from widerank_core.events.records import Arm
 from widerank_core.events.shown import Shown
 from widerank_core.io.database import database, insert_rows
@@ -70,12 +70,12 @@ def lift(control: Users, treatment: Users) -> dict[str, Any]:
 
 
 def experiment_report(
-    roots: Sequence[Path], period: Period, number: int | None, event: str | None = None
+    roots: Sequence[str], period: Period, number: int | None, event: str | None = None
 ) -> dict[str, Any]:
     """Rankings whose window is still open count with the events that they have so far, in both arms alike."""
-    join = Join(roots, period)
     versions: dict[str, set[int]] = {arm: set() for arm in get_args(Arm)}
-    with database() as source, database() as totals:
+    with log_folders(roots) as folders, database() as source, database() as totals:
+        join = Join(folders, period)
         join.index(source)
         join.require_event(event or CLICK)
         number = _chosen(number, join.experiments)

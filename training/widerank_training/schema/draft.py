@@ -21,6 +21,7 @@ from widerank_core.sections import SIDES
 from widerank_core.sources.catalog import ID_KEYS, TABLE_KINDS
 from widerank_core.spec.loading import apply_override, spec_from_mapping
 from widerank_core.spec.schema import Spec
+from widerank_core.storage.locations import is_url
 from widerank_training.schema import hints, roles
 from widerank_training.schema.label import draft_label
 from widerank_training.schema.left_out import why_unusable, why_useless
@@ -54,7 +55,10 @@ def write_draft(
         joined = {key: getattr(given, key) or ids.get(key) for key in ID_KEYS.values()}
         given = given.model_copy(update=joined | {"data": given.data.model_copy(update=tables)})
         sample = read_sample(paths, given.data, label, tables_of(given))
-        stated["data"] |= {kind: os.path.relpath(name, output.parent) for kind, name in tables.items()}
+        stated["data"] |= {
+            kind: name if is_url(name) else os.path.relpath(name, output.parent)
+            for kind, name in tables.items()
+        }
     for feature in given.features.keys() - {_PLACEHOLDER}:
         sample.files[0].require(feature)
     draft, columns = _draft(sample, given)
@@ -65,7 +69,11 @@ def write_draft(
     if live:
         add_live_features(draft, columns, set(map(folded, sample.files[0].columns)))
     name = stated.pop("name", _name_for(paths[0]))
-    data = {"train": [_from_folder(pattern, output.parent) for pattern in patterns]} | stated.pop("data", {})
+    data = {
+        "train": [
+            pattern if is_url(pattern) else _from_folder(pattern, output.parent) for pattern in patterns
+        ]
+    } | stated.pop("data", {})
     others = {key: value for key, value in stated.items() if key not in ("label", "context", "item")}
     draft.settings = {"name": name, "data": data} | draft.settings | others
     sides = {side: {n: f.model_dump() for n, f in getattr(draft, side).items()} for side in SIDES}

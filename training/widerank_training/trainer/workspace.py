@@ -13,6 +13,7 @@ from widerank_core.files import OWNER, claim, hold, remove_unless_held
 from widerank_core.hashing import digest, file_digest
 from widerank_core.progress import say
 from widerank_core.spec.schema import Spec
+from widerank_core.storage.locations import is_url, local_file
 from widerank_core.store.bundle import MANIFEST
 from widerank_core.store.store import Store
 from widerank_training.dataset.log import log_files
@@ -28,9 +29,9 @@ def run_identity(spec: Spec, previous: str | None, workers: int) -> str:
     )
     contents = [[file_digest(path) for path in paths] for paths in log_files(spec)]
     contents += [
-        [file_digest(Path(name))]
+        [file_digest(local_file(name))]
         for name in (spec.data.users, spec.data.items)
-        if name and Path(name).is_file()
+        if name and (is_url(name) or Path(name).is_file())
     ]
     return digest(f"{settings} {contents} {previous} {workers}".encode())
 
@@ -95,6 +96,7 @@ def _resumable(runs: Path, identity: str) -> tuple[Path, IO[bytes]] | None:
     for folder in runs.glob("*"):
         if PreparedData(folder).plan_file.exists() and (owner := hold(folder / OWNER, exclusive=True)):
             if folder.name.startswith(identity):
+                say("Resuming the unfinished run")
                 return folder, owner
             owner.close()
             others = True

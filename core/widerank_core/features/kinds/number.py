@@ -147,8 +147,12 @@ def number(value: object) -> float:
         if text.lower() in MISSING_WORDS:
             return math.nan
         if not NUMBER.fullmatch(text):
-            hint = ' (if its comma is a decimal mark, set data.decimal: ",")'
-            raise BadValue(f"{shown(value)} is not a number{hint if _DECIMAL_COMMA.fullmatch(text) else ''}")
+            if _DECIMAL_COMMA.fullmatch(text):
+                reason = f"{shown(value)} is not a number; write it with a decimal point, and no comma"
+                raise BadValue(
+                    reason, for_files=' (or, if its comma is a decimal mark, set data.decimal: ",")'
+                )
+            raise BadValue(f"{shown(value)} is not a number")
     elif isinstance(value, bool) or not isinstance(value, int | float | Decimal | np.number):
         raise BadValue(f"{shown(value)} is not a number")
     # Through its spelling, a float32 0.7 becomes the float64 0.7.

@@ -1,0 +1,75 @@
+"""Two scorings of the same rows: the difference in each metric, with a paired 95% interval.
+
+Each metric is a mean, or close to one, so its variance follows from each row's influence on it (for AUC,
+DeLong's placement values). Influences are summed within a `group`, whose rows are not independent.
+"""
+
+from statistics import NormalDist
+
+import numpy as np
+
+from widerank_core.column import Array, Table
+from widerank_core.hashing import MISSING_KEY
+from widerank_core.io.rows import GROUP, LABEL, SAMPLING_WEIGHT, weights_of
+from widerank_core.logits import log_losses
+from widerank_core.store.bundle import Difference
+from widerank_training.metrics import aucs_by_group, ndcgs_by_group
+
+_Z = NormalDist().inv_cdf(0.975)
+_FEWEST_CLUSTERS = 5
+
+
+def differences(
+    rows: Table, logits: Array, other: Array, has_probabilities: bool = True
+) -> dict[str, Difference]:
+    """Of `logits` less `other`, by metric. Without `has_probabilities`, `other` only ranks."""
+    labels, weights = rows[LABEL].values, weights_of(rows)
+    groups = rows[GROUP].values if GROUP in rows else np.full(len(labels), MISSING_KEY)
+    known = groups != MISSING_KEY
+    clusters = np.arange(len(labels))
+    clusters[known] = len(labels) + (numbers := np.unique(groups[known], return_inverse=True)[1])
+    clusters = np.unique(clusters, return_inverse=True)[1]
+    found = {}
+    if all((weights * side).any() for side in (labels, 1 - labels)):
+        gains = _placements(labels, logits, weights) - _placements(labels, other, weights)
+        shares = weights / np.where(labels == 1, weights @ labels, weights @ (1 - labels))
+        gain = float((shares * labels) @ gains)
+        found["auc"] = _difference(gain, np.bincount(clusters, shares * (gains - gain)))
+    if has_probabilities:
+        found["log_loss"] = _mean(log_losses(labels, logits) - log_losses(labels, other), weights, clusters)
+    if known.any():
+        labels, weights, both = labels[known], weights[known], (logits[known], other[known])
+        by_group = {"group_auc": np.subtract(*(aucs_by_group(labels, of, weights, numbers) for of in both))}
+        if SAMPLING_WEIGHT not in rows:
+            by_group["ndcg"] = np.subtract(*(ndcgs_by_group(labels, of, numbers) for of in both))
+        for name, values in by_group.items():
+            if len(used := np.flatnonzero(~np.isnan(values))):
+                sizes = np.bincount(numbers, weights)[used] if name == "group_auc" else np.ones(len(used))
+                found[name] = _mean(values[used], sizes, np.arange(len(used)))
+    return found
+
+
+def _placements(labels: Array, scores: Array, weights: Array) -> Array:
+    """For each row, the share of the other class that is ranked rightly against it. A tie counts half."""
+    ranks = np.unique(scores, return_inverse=True)[1]
+    positive, negative = (
+        np.bincount(ranks, weights * side) / (weights @ side) for side in (labels, 1 - labels)
+    )
+    below, above = negative.cumsum() - negative / 2, 1 - positive.cumsum() + positive / 2
+    placements: Array = np.where(labels == 1, below[ranks], above[ranks])
+    return placements
+
+
+def _mean(values: Array, weights: Array, clusters: Array) -> Difference:
+    mean = float(np.average(values, weights=weights))
+    return _difference(mean, np.bincount(clusters, weights * (values - mean)) / weights.sum())
+
+
+def _difference(value: float, influences: Array) -> Difference:
+    """`influences` has one for each cluster."""
+    if (count := len(influences)) < _FEWEST_CLUSTERS:
+        return Difference(value=value, interval=None)
+    # Student's t, by the first terms of its expansion around the normal quantile.
+    t = _Z + (_Z**3 + _Z) / (4 * (count - 1)) + (5 * _Z**5 + 16 * _Z**3 + 3 * _Z) / (96 * (count - 1) ** 2)
+    margin = t * float(np.sqrt(influences @ influences * count / (count - 1)))
+    return Difference(value=value, interval=(value - margin, value + margin))
