@@ -42,7 +42,11 @@ def redis():
 
 @pytest.fixture(scope="session")
 def service(shared_store):
-    with Redis() as redis, Service(shared_store, "--redis-url", redis.url) as running:
+    """Its vocabularies do not fit in the cache, so they come from Redis."""
+    with (
+        Redis() as redis,
+        Service(shared_store, "--redis-url", redis.url, "--vocabulary-cache-entries", 256) as running,
+    ):
         yield running
 
 

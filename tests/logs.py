@@ -15,6 +15,7 @@ from widerank_core.events.records import (
     LOG_FORMAT,
     MODELS,
     ServedModel,
+    file_stamp,
     new_request_id,
 )
 from widerank_core.inference.scorer import Scorer
@@ -72,7 +73,8 @@ class LogWriter:
     def __exit__(self, *_):
         for kind, lines in self._lines.items():
             (self._folder / kind).mkdir(exist_ok=True)
-            (path := self._folder / kind / f"{self._name}.jsonl").write_bytes(
+            first = min((line["time"] for line in lines), default=time.time())
+            (path := self._folder / kind / f"{file_stamp(first)}-{self._name}.jsonl").write_bytes(
                 msgspec.json.Encoder().encode_lines(lines)
             )
             last = max((line["time"] for line in lines), default=time.time())

@@ -144,7 +144,7 @@ class Trial:
         """The seconds from Redis's return until both workers use it again."""
         self.until_logged("redis cannot be used", begin)
         time.sleep(2)
-        return self.until_logged("redis holds the vocabularies", end)
+        return self.until_logged("redis is usable", end)
 
     def loss(self, action):
         """The seconds until Redis holds the live version's tables again, and they are in use."""

@@ -13,6 +13,7 @@ PARTS = {
     "paper": latency.paper_size,
     "threads": options.threads,
     "logging": options.logging,
+    "explain": options.explanations,
     "catalog": scale.catalog,
     "vocabulary": scale.vocabulary,
     "movielens": options.movielens,

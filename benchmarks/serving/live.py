@@ -6,6 +6,7 @@ import tempfile
 import time
 from contextlib import ExitStack
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -89,8 +90,35 @@ def _redis_megabytes(redis):
     return redis.client.memory_usage("users", samples=0) / len(users)
 
 
+def _cost_of_a_ranking(store, requests):
+    """For 200 candidates, of which 20 are returned. The CPU time includes folding it into the live state."""
+    with (
+        Redis(cpus=OTHER_CPUS) as redis,
+        tempfile.TemporaryDirectory(dir=WORK) as logs,
+        Service(store, "--log-dir", logs, "--redis-url", redis.url, cpus=SERVER_CPU) as service,
+        Connection(service.port) as link,
+    ):
+        bodies, (worker,) = [_thin(requests, *requests.draw(200)) for _ in range(_USERS)], service.workers()
+
+        def totals():
+            time.sleep(2)
+            logged, info = (
+                sum(path.stat().st_size for path in Path(logs).glob("impressions/*")),
+                redis.client.info(),
+            )
+            seconds = sum(worker.cpu_times()[:2]), info["used_cpu_sys"] + info["used_cpu_user"]
+            return np.array([1e6 * seconds[0], 1e6 * seconds[1], logged, info["used_memory"]])
+
+        before = totals()
+        assert {link.post(body).status for body in bodies} == {200}
+        costs = (totals() - before) / len(bodies)
+    header = ["Worker's CPU, microseconds", "Redis's CPU, microseconds", "Log, bytes", "Redis, bytes"]
+    print_table("What one ranking costs, with live features", header, [[f"{cost:,.0f}" for cost in costs]])
+
+
 def main(requests):
     plain, store = trained_store("default", "float32"), _live_store()
+    _cost_of_a_ranking(store, requests)
     with ExitStack() as stack:
         redis = stack.enter_context(Redis(cpus=OTHER_CPUS))
 

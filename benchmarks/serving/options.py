@@ -1,4 +1,4 @@
-"""What threads gain, what logging costs, and MovieLens-1M over HTTP."""
+"""What threads gain, what logging and explanations cost, and MovieLens-1M over HTTP."""
 
 import tempfile
 from functools import partial
@@ -54,6 +54,19 @@ def logging(requests):
         with tempfile.TemporaryDirectory() as folder:
             sides = [("No log", store, []), ("--log-dir", store, ["--log-dir", folder])]
             _pair(f"Logging impressions, {title}", sides, body, requests, (200, 1000), SERVER_CPU)
+
+
+def explanations(requests):
+    with Service(trained_store("default", "float32"), cpus=SERVER_CPU) as service:
+        running = {
+            "Plain": Contender(service, "/score", requests.by_id),
+            "Explained": Contender(service, "/score", partial(requests.by_id, explain=True)),
+        }
+        rows = [
+            [count, *(f"{p50:.1f}" for p50, _ in in_turns(running, requests, count).values())]
+            for count in (10, 100)
+        ]
+    print_table("Explanations: p50 in ms", ["Candidates", *running], rows)
 
 
 def movielens(_):

@@ -112,6 +112,14 @@ class Project:
 
         wait_for(lambda: all(map(is_sound, [self.client, *self.replicas()])))
 
+    def wait_until_all_get_traffic(self):
+        def scored(replica):
+            return replica.get("/status").json()["drift"][0]["values"]
+
+        for replica in self.replicas():
+            enough = scored(replica) + 10
+            wait_for(lambda replica=replica, enough=enough: scored(replica) > enough)
+
     @contextmanager
     def traffic(self):
         """Steady requests through the proxy, none of which may fail. Yields their answers so far."""
@@ -119,7 +127,7 @@ class Project:
 
         def send():
             deadline = time.monotonic() + 300
-            while not done.wait(0.02) and time.monotonic() < deadline:
+            while not done.wait(0.005) and time.monotonic() < deadline:
                 answers.append(score(self.client))
 
         with ThreadPoolExecutor(3) as pool:
@@ -180,8 +188,7 @@ def test_it_scores_with_the_key_on_one_loopback_port(project):
     ports = run("docker", "ps", "--filter", f"name={project.name}", "--format", "{{.Ports}}")
     assert re.findall(r"(\S+)->", ports) == [f"127.0.0.1:{project.port}"]
     with project.traffic():
-        for replica in project.replicas():
-            wait_for(lambda replica=replica: replica.get("/status").json()["drift"][0]["values"] > 50)
+        project.wait_until_all_get_traffic()
 
 
 def test_the_images_hold_no_source_tree_and_no_root_user(project):
@@ -237,14 +244,16 @@ def test_redis_cut_off_and_restarted(project):
 
 
 def test_a_replica_stops_with_no_failed_request(project):
-    stopped = project.containers("service")[0]
+    """Several times, as a request must be on its way just as the replica closes its connections."""
     with project.traffic() as answers:
-        run("docker", "stop", stopped)
-        count = len(answers)
-        wait_for(lambda: len(answers) > count + 200)
-    assert run("docker", "inspect", "--format", "{{.State.ExitCode}}", stopped).strip() == "0"
-    run("docker", "start", stopped)
-    project.wait_until_sound()
+        for stopped in project.containers("service") * 3:
+            run("docker", "stop", stopped)
+            enough = len(answers) + 50
+            wait_for(lambda enough=enough: len(answers) > enough)
+            assert run("docker", "inspect", "--format", "{{.State.ExitCode}}", stopped).strip() == "0"
+            run("docker", "start", stopped)
+            project.wait_until_sound()
+            project.wait_until_all_get_traffic()
 
 
 def test_everything_is_still_there_after_down_and_up(project):

@@ -37,7 +37,7 @@ def test_avazu_over_http_with_redis(tmp_path, redis):
     trained("avazu.yaml", "avazu/train.csv.gz", store)
     expected = predictions(store, real_data("avazu/test.csv.gz"))
     assert auc(np.array([int(row["click"]) for row in rows]), expected) >= 0.72
-    with Service(store, "--redis-url", redis.url) as service:
+    with Service(store, "--redis-url", redis.url, "--vocabulary-cache-entries", 1024) as service:
         for row, score in list(zip(rows, expected, strict=True))[::5]:
             candidate = {"id": row["id"], "features": {name: row[name] for name in spec.item}}
             answer = service.score(

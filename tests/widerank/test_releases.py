@@ -128,7 +128,7 @@ def test_a_much_smaller_catalog_needs_force_and_can_be_undone(store, tmp_path):
         Scorer.load(store).score(**shop_request())["scores"],
         save(tmp_path / "few.parquet", SHOP.catalog()[:29]),
     )
-    assert "29 items, under half of the catalog's 60" in cli("items", few, "--store", store, status=2).err
+    assert "29 items, under half of the 60 so far" in cli("items", few, "--store", store, status=2).err
     said = cli("items", few, "--store", store, "--force").err
     assert Scorer.load(store).catalog_items == 29
     cli("prune", "--keep", 1, "--store", store)

@@ -9,6 +9,7 @@ from pathlib import Path
 from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST
+from starlette.convertors import PathConvertor, register_url_convertor
 from starlette.requests import Request
 from starlette.responses import FileResponse, HTMLResponse, Response
 from starlette.routing import Route
@@ -36,6 +37,13 @@ _UNCACHED = {"Cache-Control": "no-store"}  # A promotion changes what these path
 _PAGE_HEADERS = _UNCACHED | {
     _POLICY: "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src data:; frame-ancestors 'none'"
 }
+
+
+class _AnyText(PathConvertor):
+    regex = "(?s:.*)"  # An id may hold a line break.
+
+
+register_url_convertor("any", _AnyText())
 
 
 def create_app() -> ASGIApp:
@@ -75,7 +83,7 @@ def create_app() -> ASGIApp:
         change = TableRoute(worker, bodies, table).respond
         app.router.routes += [
             Route(f"/{table}", change, methods=["POST"]),
-            Route(f"/{table}/{{id:path}}", change, methods=["DELETE"]),
+            Route(f"/{table}/{{id:any}}", change, methods=["DELETE"]),
         ]
     _add_pages(app, worker)
     for kind in HANDLED:

@@ -180,7 +180,7 @@ class RedisTables:
         self._lookups.send([("PING",)])  # Keeps it open, so that no request has to wait for a new connection.
         self.is_unreachable = False
         if self.problem:
-            log.info("redis holds the vocabularies")
+            log.info("redis is usable")
         self._present, self.problem, self.was_usable = frozenset(owners), None, True
         for user in users:
             user.close_files()

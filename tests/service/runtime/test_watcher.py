@@ -36,7 +36,8 @@ def traffic(service):
 
 def test_swaps_fail_no_request_and_mix_no_versions(store, redis, tmp_path):
     expected = {version: by_id(Scorer.load(store, version).score(**REQUEST)) for version in (1, 2)}
-    with Service(store, "--redis-url", redis.url, "--redis-lease-seconds", 2, workers=2) as service:
+    flags = ("--redis-url", redis.url, "--redis-lease-seconds", 2, "--vocabulary-cache-entries", 64)
+    with Service(store, *flags, workers=2) as service:
         first_tables, held = redis.tables(), []
         with traffic(service) as responses:
             for swaps, command in enumerate([["promote", 2], ["rollback"]], 2):

@@ -71,7 +71,9 @@ def test_noise_ends_at_the_base_rate(tmp_path, copies):
         assert scores.std() < 0.05
         curve = json.loads((store / f"{version}/training/notes.json").read_text())["progress"]["curve"]
         assert min(check["training_loss"] for check in curve) > 0.58  # The base rate's is 0.61.
-    assert totals(store, 2) == totals(store, 1) == [[6000 * copies, log["y"].sum()]] * 3
+    assert totals(store, 1) == [[6000 * copies, log["y"].sum()]] * 3
+    # A few pairs occur with both labels. With so many copies they are frequent events, which count as new.
+    assert np.array(totals(store, 2)) == pytest.approx(np.array(totals(store, 1)), rel=0.01 * (copies > 1))
 
 
 def test_counts_add_up_across_warm_starts_and_stay_bounded(tmp_path, monkeypatch):

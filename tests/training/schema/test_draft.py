@@ -221,7 +221,7 @@ def test_live_features_are_drafted_for_a_thin_log_and_its_tables(tmp_path):
         "--live",
         *tables,
     )
-    assert set(spec.live_features) == {"recent", "activity", "popularity", "taste_brand", "taste_category"}
+    assert set(spec.live_features) == {"recent", "activity", "popularity", "taste_brand", "taste_tags"}
     assert {"age", "country"} < spec.context.keys()
     cli(
         "train",
