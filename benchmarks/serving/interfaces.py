@@ -7,6 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -32,12 +33,22 @@ def python_beside_http(requests):
             for title, form in (("by id", requests.by_id), ("inline", requests.inline)):
                 times = []
                 for _ in range(400):
-                    request = json.loads(body := form(*requests.draw(count)))
+                    request = json.loads(form(*requests.draw(count)))
                     started = time.perf_counter()
                     scorer.score(request["context"], request["candidates"])
-                    times.append([1000 * (time.perf_counter() - started), link.post(body).milliseconds])
+                    scored = time.perf_counter()
+                    msgspec.json.decode((answer := link.post(msgspec.json.encode(request))).body)
+                    times.append(
+                        [
+                            1000 * (scored - started),
+                            1000 * (time.perf_counter() - scored),
+                            answer.milliseconds,
+                        ]
+                    )
                 rows.append([f"{count:,} {title}", *(f"{ms:.2f}" for ms in np.median(times[200:], axis=0))])
-    print_table("p50 in ms; the HTTP client's JSON is not timed", ["", "Scorer.score", "HTTP"], rows)
+    print_table(
+        "p50 in ms", ["", "Scorer.score", "HTTP, from and to Python objects", "HTTP, bytes alone"], rows
+    )
 
 
 def _cpu_seconds(*arguments):
@@ -73,8 +84,9 @@ def _log_rankings(store, folder, rows):
             clicks.append(
                 {"request_id": answer["request_id"], "id": answer["scores"][0]["id"], "event": "click"}
             )
-        for start in range(0, len(clicks), 2000):
-            assert feedback.post(json.dumps(clicks[start : start + 2000 : 2]).encode()).status == 200
+            if len(clicks) == 500:
+                assert feedback.post(json.dumps(clicks[::2]).encode()).status == 200
+                clicks = []
 
 
 def commands(_):
