@@ -111,8 +111,16 @@ def _cost_of_a_ranking(store, requests):
 
         before = totals()
         assert {link.post(body).status for body in bodies} == {200}
-        costs = (totals() - before) / len(bodies)
-    header = ["Worker's CPU, microseconds", "Redis's CPU, microseconds", "Log, bytes", "Redis, bytes"]
+        served = totals()
+        redis.client.flushall()  # The worker then folds the same rankings again.
+        costs = np.append(served - before, totals()[0] - served[0]) / len(bodies)
+    header = [
+        "Worker's CPU, microseconds",
+        "Redis's CPU, microseconds",
+        "Log, bytes",
+        "Redis, bytes",
+        "Folding alone, microseconds",
+    ]
     print_table("What one ranking costs, with live features", header, [[f"{cost:,.0f}" for cost in costs]])
 
 
