@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from widerank.outcome import Outcome
+from widerank.outcome import Outcome, Promotion
 from widerank_core.errors import WiderankError
 from widerank_core.spec.loading import load_spec, spec_from_mapping
 from widerank_core.spec.overrides import with_training_files
@@ -38,7 +38,9 @@ def train(
     live = Store(store).state().live if warm_start else None
     if warm_start and live is None:
         raise WiderankError(f"--warm-start continues from the live version, and {store} has none")
-    return pipeline.train(loaded, Store(store), live, resume, "if it passes" if promote else "never")
+    return pipeline.train(
+        loaded, Store(store), live, resume, Promotion.IF_IT_PASSES if promote else Promotion.NEVER
+    )
 
 
 def require_train_extra() -> None:

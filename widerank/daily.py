@@ -6,10 +6,10 @@ There is no cursor. Each version records how far it has trained, so a rollback b
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from widerank.days import DaysFolder
-from widerank.outcome import Outcome
+from widerank.outcome import Outcome, Promotion
 from widerank_core.errors import WiderankError
 from widerank_core.events.join import Period
 from widerank_core.events.log_folder import log_folders
@@ -20,9 +20,6 @@ from widerank_core.spec.overrides import with_training_files
 from widerank_core.spec.schema import Spec
 from widerank_core.store.store import Store
 from widerank_training.feedback.dataset import write_dataset
-
-if TYPE_CHECKING:
-    from widerank.publishing import Promotion
 
 _LOCK = ".daily-lock"
 
@@ -76,7 +73,7 @@ class DailyJob:
                 return None, summary
             from widerank import pipeline
 
-            promotion: Promotion = "if it passes and no experiment runs" if self.promote else "never"
+            promotion = Promotion.OUTSIDE_EXPERIMENTS if self.promote else Promotion.NEVER
             spec = with_training_files(self.spec, [day, *self.spec.data.train])
             outcome = pipeline.train(spec, self.store, live, False, promotion)
             if outcome.promoted:

@@ -1,6 +1,13 @@
-"""What `train` reports."""
+"""When a new version goes live, and what `train` reports."""
 
 from dataclasses import dataclass, field
+from enum import Enum, auto
+
+
+class Promotion(Enum):
+    IF_IT_PASSES = auto()
+    OUTSIDE_EXPERIMENTS = auto()  # If it passes, and no experiment is running.
+    NEVER = auto()
 
 
 @dataclass(frozen=True)

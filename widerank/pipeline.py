@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 
-from widerank.outcome import Outcome
-from widerank.publishing import Promotion, publish, release
+from widerank.outcome import Outcome, Promotion
+from widerank.publishing import publish, release
 from widerank.tables import start_tables
 from widerank_core.errors import WiderankError
 from widerank_core.progress import say

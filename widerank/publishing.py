@@ -2,9 +2,8 @@
 
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal
 
-from widerank.outcome import Outcome
+from widerank.outcome import Outcome, Promotion
 from widerank.releases import making_live, prepare_tables
 from widerank_core.column import Array, slice_rows
 from widerank_core.errors import Refused, WiderankError
@@ -32,8 +31,6 @@ from widerank_training.model.predictor import tensorflow_logits
 from widerank_training.trainer.distillation import Teacher, distilled
 
 _PARITY_ROWS = 5_000
-
-Promotion = Literal["if it passes", "if it passes and no experiment runs", "never"]
 
 
 def publish(store: Store, trained: Bundle, spec: Spec) -> int:
@@ -129,14 +126,14 @@ def _promote_if_sound(store: Store, version: int, promotion: Promotion) -> Verdi
     assert verdict
 
     def is_held_back(state: StoreState) -> bool:
-        return bool(state.experiment) and promotion != "if it passes"
+        return bool(state.experiment) and promotion is Promotion.OUTSIDE_EXPERIMENTS
 
     def promote(state: StoreState) -> Changes:
         assert verdict
         is_sound = state.live == verdict.against and not verdict.refusals and not is_held_back(state)
         return making_live(store, state, version, state.history) if is_sound else {}
 
-    while promotion != "never":
+    while promotion is not Promotion.NEVER:
         try:
             state = store.change(promote)
         except Refused as error:

@@ -12,7 +12,8 @@ from scipy.stats import spearmanr
 from benchmarks.common import ROOT, print_table, train, widerank
 from testbed.simulated import effect
 from widerank.shop import SPEC, Shop
-from widerank_core.store.store import Experiment, Store
+from widerank_core.store.state import Experiment
+from widerank_core.store.store import Store
 from widerank_service.runtime.deployment import in_treatment
 from widerank_training.feedback.experiments import Users, lift
 

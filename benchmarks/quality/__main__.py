@@ -7,9 +7,8 @@ from benchmarks.quality import compare
 
 WORK.mkdir(parents=True, exist_ok=True)
 if sys.argv[1:] == ["live"]:
-    from benchmarks.quality import (
-        live,
-    )  # It loads LightGBM, which the other jobs do only once they are pinned.
+    # It loads LightGBM, which the other jobs do only once they are pinned.
+    from benchmarks.quality import live
 
     live.main()
 else:

@@ -13,9 +13,9 @@ RETRAINING_NOISE = 0.002
 
 def _tied_runs(labels: Array, scores: Array, weights: Array, groups: Array) -> tuple[Array, Array, Array]:
     """For each run of equal scores within a group, best first: its group, positive and negative weight."""
-    order = (-scores).argsort()
-    if groups.any():
-        order = order[groups[order].argsort(kind="stable")]
+    order = np.arange(len(scores)) if (scores[:-1] >= scores[1:]).all() else (-scores).argsort()
+    if most := groups.max():  # Short integers are sorted by radix.
+        order = order[groups[order].astype(np.min_scalar_type(most)).argsort(kind="stable")]
     scores, groups = scores[order], groups[order]
     starts = np.flatnonzero(np.append(True, (scores[1:] != scores[:-1]) | (groups[1:] != groups[:-1])))
     positive, negative = (np.add.reduceat((weights * side)[order], starts) for side in (labels, 1 - labels))
@@ -146,6 +146,8 @@ def score_bins(labels: Array, scores: Array, weights: Array) -> tuple[Array, Arr
 
 
 def measure(labels: Array, logits: Array, weights: Array, groups: Array | None = None) -> Metrics:
+    order = (-logits).argsort()  # Once, for all the metrics that rank.
+    labels, logits, weights = labels[order], logits[order], weights[order]
     scores = sigmoid(logits)
     rate, mean_score = (float(np.average(values, weights=weights)) for values in (labels, scores))
     loss = float(np.average(log_losses(labels, logits), weights=weights))
@@ -164,4 +166,4 @@ def measure(labels: Array, logits: Array, weights: Array, groups: Array | None =
         "click_rate": rate,
         "mean_score": mean_score,
     }
-    return metrics if groups is None else metrics | group_metrics(labels, scores, weights, groups)
+    return metrics if groups is None else metrics | group_metrics(labels, scores, weights, groups[order])

@@ -16,6 +16,7 @@ from widerank.cli.common import (
     show,
     show_outcome,
 )
+from widerank.outcome import Promotion
 from widerank_core.errors import WiderankError
 
 commands = typer.Typer()
@@ -96,5 +97,7 @@ def export(
 
     show_outcome(
         as_json,
-        pipeline.export(Store(store), version, overrides or (), "never" if no_promote else "if it passes"),
+        pipeline.export(
+            Store(store), version, overrides or (), Promotion.NEVER if no_promote else Promotion.IF_IT_PASSES
+        ),
     )

@@ -110,9 +110,8 @@ class ArrayVocabularies:
 
     def lookup(self, query: Query) -> Array:
         answers = [find(self.tables[table], keys) for table, keys in query.by_table()]
-        indices: Array = (
-            np.concatenate([np.empty(0, np.int64), *answers]) + FIRST_VALUE_INDEX
-        )  # -1 becomes OOV_INDEX.
+        # -1 becomes OOV_INDEX.
+        indices: Array = np.concatenate([np.empty(0, np.int64), *answers]) + FIRST_VALUE_INDEX
         indices[query.keys == MISSING_KEY] = MISSING_INDEX
         return indices
 

@@ -24,8 +24,7 @@ class ItemCache:
         self._list_room = most_bytes // 2 if self._lists else 0
         self.capacity = (most_bytes - self._list_room) // (_INDEX_BYTES + sum(a.nbytes for a in example))
         # Slot 0 stands for "none". Pages that no item has reached take no memory.
-        # The small arrays and the tag share a record, as each place in memory costs a miss of the CPU's
-        # cache.
+        # The small arrays and the tag share a record, as each place in memory costs a cache miss.
         small = {str(n): a for n, a in enumerate(example) if a.nbytes < _SMALL_BYTES and n not in self._lists}
         fields = [("tag", np.uint64, ()), *((name, a.dtype, a.shape[1:]) for name, a in small.items())]
         self._records = np.zeros(self.capacity + 1, np.dtype(fields, align=True))

@@ -30,9 +30,8 @@ class _Uncached:
     table: Table
     is_unknown: Array
     will_return: Array
-    is_deleted: dict[int, bool] = field(
-        default_factory=dict
-    )  # Of those that only the catalog's changes describe.
+    # Of those that only the catalog's changes describe.
+    is_deleted: dict[int, bool] = field(default_factory=dict)
     # If `table` holds only numbers: the same candidates without them, and the values that those have instead.
     base: "PendingItems | None" = None
     base_numbers: Table = field(default_factory=dict)

@@ -60,14 +60,11 @@ class AccessControl:
             return await self._app(scope, receive, send)
         # The router would redirect /score/ to an http:// address, which is wrong behind TLS or a path prefix.
         path = scope["path"] = scope["path"].rstrip("/") or "/"
-        if path[1:].partition("/")[0] in TABLE_KINDS and (self._admin_key or self._is_guarded):
-            refusal = (
-                _NO_ADMIN_KEY
-                if not self._admin_key
-                else None
-                if is_authorised(scope, self._admin_key)
-                else _NOT_ADMIN
-            )
+        is_table = path[1:].partition("/")[0] in TABLE_KINDS
+        if is_table and self._admin_key:
+            refusal = None if is_authorised(scope, self._admin_key) else _NOT_ADMIN
+        elif is_table and self._is_guarded:
+            refusal = _NO_ADMIN_KEY
         elif self._key:
             is_open = path in _OPEN_PATHS or path.startswith(_OPEN_FOLDERS) or is_authorised(scope, self._key)
             refusal = None if is_open else _UNAUTHORISED

@@ -19,9 +19,8 @@ from widerank_core.storage.interface import Storage
 from widerank_service.live.records import DELETED, Cursor
 from widerank_service.live.tail import DECODERS, Line, Served, decoded_lines
 
-_LATE_SECONDS = (
-    30  # An object can appear so long after the time in its name: for retries, and for slow clocks.
-)
+# An object can appear so long after the time in its name: for retries, and for slow clocks.
+_LATE_SECONDS = 30
 _OBJECTS_AT_ONCE, _OBJECTS_KEPT = 16, 64
 _READERS = ThreadPoolExecutor(_OBJECTS_AT_ONCE)
 

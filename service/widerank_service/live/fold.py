@@ -182,9 +182,8 @@ class Fold:
         fields = list(map(records.user_field, users.tolist()))
         for user, field, stored in zip(users, fields, self._get(fields), strict=True):
             record = UserRecord(math.inf, {})
-            if (
-                self._version.live_state.is_served and batch.time < self._since
-            ):  # What came after it still counts.
+            # What came after the deletion still counts.
+            if self._version.live_state.is_served and batch.time < self._since:
                 for definition in self._version.live_features:
                     entries = of_owner(self._version.live_state.of(definition.name), user)
                     record.entries[definition.name] = records.pack(entries[:, times_of(entries) > batch.time])

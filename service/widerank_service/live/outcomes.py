@@ -58,8 +58,7 @@ class OutcomeRows:
             for item, event in events:
                 if item in places:
                     by_place.setdefault(places[item], set()).add(event)
-            # An event counts even where `dataset` would leave its ranking out, as its view may be yet to
-            # come.
+            # An event counts even where `dataset` would leave its ranking out, as its view may yet come.
             return {*shown_places(by_place, served.top_k, record.needs_views), *by_place}
 
         before, after = set() if counted is None else shown(record.events[:counted]), shown(record.events)

@@ -124,9 +124,8 @@ class ServedState:
         return is_all
 
     def _fold_once(self, sums_shared: bool) -> bool:
-        with suppress(
-            FileNotFoundError
-        ):  # A mark that is set from now on is for lines that this fold may miss.
+        # A mark that is set from now on is for lines that this fold may miss.
+        with suppress(FileNotFoundError):
             (self.folder / _BEHIND).replace(self.folder / _CATCHING_UP)
         fold = Fold(self._version, self.catalog, self._store, self._tail)
         if sums_shared:
@@ -174,9 +173,7 @@ class ServedState:
     @contextmanager
     def _locked(self, deadline: float) -> Iterator[bool]:
         self.folder.mkdir(parents=True, exist_ok=True)
-        with (self.folder / _LOCK).open(
-            "w"
-        ) as file:  # That also renews its time, which shows that it serves.
+        with (self.folder / _LOCK).open("w") as file:  # Its new time shows that this version serves.
             while True:
                 with suppress(BlockingIOError):
                     fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -192,9 +189,7 @@ def after_logging(root: Path, states: Sequence[ServedState], seconds: float) -> 
     """Make what was just logged count for every version that serves anywhere, or mark that version."""
     current = {state.folder for state in states if state.catch_up(seconds)}
     for folder in {*(root / "versions").glob("*"), *(state.folder for state in states)} - current:
-        if (
-            _idle_seconds(folder) < 2 * MOST_LAG_SECONDS
-        ):  # A worker that is idle for longer knows that it lags.
+        if _idle_seconds(folder) < 2 * MOST_LAG_SECONDS:  # A worker that is idle for longer knows it lags.
             (folder / _BEHIND).touch()
 
 

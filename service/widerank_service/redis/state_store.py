@@ -11,9 +11,8 @@ from typing import Any
 from widerank_core.errors import StateChanged, StateUnavailable
 from widerank_service.redis.tables import FAILURES, PREFIX, Channel, RedisTables, described
 
-_LEASE_SECONDS = (
-    600  # A version that no longer serves frees its state after this. A rollback then builds it again.
-)
+# A version that no longer serves frees its state after this. A rollback then builds it again.
+_LEASE_SECONDS = 600
 _WRITE_TIMEOUT = 2.0
 
 

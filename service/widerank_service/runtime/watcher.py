@@ -50,9 +50,8 @@ class ModelWatcher:
         self._deployment: Deployment | None = None
         self._state: StoreState | None = None
         self._retry_at = 0.0
-        self.has_live_features = (
-            False  # Of any version so far. Rankings are then logged before their response.
-        )
+        # Of any version so far. Rankings are then logged before their response.
+        self.has_live_features = False
         self.problem: str | None = None  # Why what the store names is not what serves.
 
     @property

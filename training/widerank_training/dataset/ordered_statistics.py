@@ -11,8 +11,7 @@ import numpy as np
 from widerank_core.column import Array
 from widerank_core.features.target_statistics import statistic_inputs
 
-# A served row sees all rows. Places in the later half of the order come closer to that, and still hide a
-# label.
+# A served row sees all rows. Places in the order's later half come closer to that, and still hide a label.
 _EARLIEST = 0.5
 
 

@@ -163,8 +163,7 @@ class Loop:
         if self._until:
             return
         loss, leader = (self._validation_loss(trainer.average) if decay else math.inf), trainer.average
-        # The weights themselves are noisy, so they must win clearly. Once overtaken, they get one try an
-        # epoch.
+        # The raw weights are noisy, so they must win clearly. Once overtaken, they get one try an epoch.
         if not (checks and progress.curve[-1].is_average) or self._epochs.is_integer():
             own = self._validation_loss(trainer.variables.weights)
             loss, leader = (
