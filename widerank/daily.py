@@ -73,7 +73,7 @@ class DailyJob:
                 return None, summary
             from widerank import pipeline
 
-            promotion = Promotion.OUTSIDE_EXPERIMENTS if self.promote else Promotion.NEVER
+            promotion = Promotion.UNATTENDED if self.promote else Promotion.NEVER
             spec = with_training_files(self.spec, [day, *self.spec.data.train])
             outcome = pipeline.train(spec, self.store, live, False, promotion)
             if outcome.promoted:

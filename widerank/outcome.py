@@ -6,7 +6,7 @@ from enum import Enum, auto
 
 class Promotion(Enum):
     IF_IT_PASSES = auto()
-    OUTSIDE_EXPERIMENTS = auto()  # If it passes, and no experiment is running.
+    UNATTENDED = auto()  # If it passes, no experiment is running, and the live version has not changed.
     NEVER = auto()
 
 

@@ -51,7 +51,7 @@ def train(spec: Spec, store: Store, warm_from: int | None, resume: bool, promoti
         discard_other_runs(store)
         version = publish(store, _describe(run, fit(run, cluster)), spec)
     start_tables(store, spec)
-    return release(store, version, promotion)
+    return release(store, version, promotion, warm_from)
 
 
 def export(store: Store, version: int | None, overrides: Sequence[str], promotion: Promotion) -> Outcome:

@@ -105,8 +105,9 @@ def _export(folder: Path, trained: Bundle, spec: Spec) -> tuple[OnnxModel, tuple
     return export(weights), ()
 
 
-def release(store: Store, version: int, promotion: Promotion) -> Outcome:
-    verdict = _promote_if_sound(store, version, promotion)
+def release(store: Store, version: int, promotion: Promotion, parent: int | None = None) -> Outcome:
+    """`parent` is the version that it continues."""
+    verdict = _promote_if_sound(store, version, promotion, parent)
     if verdict and verdict.refusals:
         say("\n- ".join([f"Version {version} is kept but not promoted:", *verdict.refusals]))
     bundle = store.bundle(version)
@@ -120,17 +121,27 @@ def release(store: Store, version: int, promotion: Promotion) -> Outcome:
     )
 
 
-def _promote_if_sound(store: Store, version: int, promotion: Promotion) -> Verdict | None:
+def _promote_if_sound(store: Store, version: int, promotion: Promotion, parent: int | None) -> Verdict | None:
     """The gate is slow, so it runs outside the lock, and again if another version has gone live meanwhile."""
     verdict = store.manifest(version).verdict
     assert verdict
 
-    def is_held_back(state: StoreState) -> bool:
-        return bool(state.experiment) and promotion is Promotion.OUTSIDE_EXPERIMENTS
+    def obstacle(state: StoreState) -> str | None:
+        if promotion is not Promotion.UNATTENDED or state.live == version:
+            return None
+        if state.experiment:
+            return (
+                f"Experiment {state.experiment.number} is running, and a promotion would change its control"
+            )
+        return (
+            None
+            if state.live == parent
+            else f"Version {state.live} went live during this run, and stays live"
+        )
 
     def promote(state: StoreState) -> Changes:
         assert verdict
-        is_sound = state.live == verdict.against and not verdict.refusals and not is_held_back(state)
+        is_sound = state.live == verdict.against and not verdict.refusals and not obstacle(state)
         return making_live(store, state, version, state.history) if is_sound else {}
 
     while promotion is not Promotion.NEVER:
@@ -138,8 +149,8 @@ def _promote_if_sound(store: Store, version: int, promotion: Promotion) -> Verdi
             state = store.change(promote)
         except Refused as error:
             return verdict.model_copy(update={"refusals": (str(error),)})
-        if state.experiment and is_held_back(state):
-            say(f"Experiment {state.experiment.number} is running, and a promotion would change its control")
+        if reason := obstacle(state):
+            say(reason)
             break
         if state.live in (version, verdict.against):
             return verdict

@@ -1,5 +1,6 @@
 """Changing what a store serves: promotion, rollback, experiments, and pruning."""
 
+import re
 import time
 
 from widerank_core.errors import Refused, WiderankError, shown, suggestion
@@ -13,7 +14,7 @@ from widerank_core.spec.schema import Spec
 from widerank_core.store.bundle import MANIFEST
 from widerank_core.store.snapshots import upload_snapshot
 from widerank_core.store.state import Experiment, StoreState
-from widerank_core.store.store import Changes, Store
+from widerank_core.store.store import FIRST_UPLOAD, Changes, Store
 
 _UPLOAD_SECONDS = 86_400  # For so long, what a bucket's state does not name may be another writer's upload.
 
@@ -72,7 +73,13 @@ def prune(store: Store, keep: int) -> list[int]:
     def mark(state: StoreState) -> Changes:
         versions = store.versions()
         spared = {*versions[::-1][:keep], *state.serving, *state.history[-2:]}
-        unfinished = [v for v in store.numbered_folders() if v not in versions and _is_settled(store, str(v))]
+        unfinished = [
+            v
+            for v in store.numbered_folders()
+            if v not in versions
+            and store.storage.exists(store.root / str(v) / FIRST_UPLOAD)
+            and _is_settled(store, str(v))
+        ]
         marked = {*state.pruned, *unfinished, *versions} - spared
         return {"pruned": tuple(sorted(marked))} if marked else {}
 
@@ -95,9 +102,8 @@ def remove_old_snapshots(store: Store, dropped: str | None = None) -> None:
     with store.locked():
         folders, named = store.storage.folders(store.catalogs), store.state().snapshots
         for folder in folders:
-            if folder.name not in named and (
-                folder.name == dropped or _is_settled(store, f"catalogs/{folder.name}")
-            ):
+            is_unused = re.fullmatch("[0-9a-f]{32}", folder.name) and folder.name not in named
+            if is_unused and (folder.name == dropped or _is_settled(store, f"catalogs/{folder.name}")):
                 store.remove(folder, ITEMS)
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from benchmarks.common import ROOT, WORK, print_table
 from testbed.simulated import ad_spec, write_ad_log
 from widerank import pipeline
+from widerank.outcome import Promotion
 from widerank_core.column import concat_rows
 from widerank_core.spec.loading import spec_from_mapping
 from widerank_core.store.store import Store
@@ -125,7 +126,7 @@ def _timed_run(spec, store):
 
     time_calls_of(pipeline, "prepare")
     time_calls_of(Loop, "run")
-    pipeline.train(spec_from_mapping(json.loads(spec)), Store(store), None, False, "if it passes")
+    pipeline.train(spec_from_mapping(json.loads(spec)), Store(store), None, False, Promotion.IF_IT_PASSES)
     print(json.dumps(seconds))
 
 

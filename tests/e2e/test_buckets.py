@@ -1,5 +1,6 @@
 """The store, the logs and the training files in a real S3 server. Each cache stands for a machine."""
 
+import shutil
 import time
 from contextlib import ExitStack
 
@@ -25,6 +26,7 @@ from tests.support import (
 from widerank import Scorer, releases
 from widerank.shop import LIVE_SPEC
 from widerank_core.errors import WiderankError
+from widerank_core.storage.locations import open_storage
 from widerank_core.store.store import Store
 
 REQUEST = shop_request(items=range(4))
@@ -239,3 +241,45 @@ def test_replicas_share_live_state_and_changes_through_the_bucket(bucket, redis,
             assert (stored(late)["activity"], stored(late)["price"]) == ([2, 2], 5)
             first.client.delete("/users/new").raise_for_status()
             wait_for(lambda: stored(late).get("activity") == [0, 0])
+
+
+def test_a_glob_over_the_store_and_a_prune_harm_nothing(remote, bucket, tmp_path, monkeypatch):
+    """The store shares its prefix with other files, and has a version whose upload was killed."""
+    storage = open_storage(remote, tmp_path / "other machine")
+    foreign = [storage.local / name for name in ("2024/log.parquet", "catalogs/spring/items.csv")]
+    for path in [*foreign, killed := storage.local / "3/context.onnx"]:
+        storage.upload(save(tmp_path / "log.parquet", SHOP.log(500)), path)
+    cli(
+        "items",
+        save(tmp_path / "i.parquet", {"item_id": ["i1"], "price": [7.0]}),
+        "--upsert",
+        "--store",
+        remote,
+    )
+    assert cli("evaluate", f"{bucket}/*/*/log.parquet", "--store", remote, "--json").json["rows"] == 500
+    assert stored_price(remote) == 7
+    assert cli("prune", "--keep", 2, "--store", remote, "--json").json == {"removed": []}
+    monkeypatch.setattr(releases, "_UPLOAD_SECONDS", -60)
+    assert cli("prune", "--keep", 2, "--store", remote, "--json").json == {"removed": [3]}
+    assert list(map(storage.exists, [*foreign, killed])) == [True, True, False]
+
+
+def stored_price(store):
+    return Scorer.load(store).score({}, ["i1"], explain=True)["scores"][0]["explanation"]["stored"]["price"]
+
+
+def test_the_cache_forgets_a_store_that_was_made_again(remote, store, tmp_path):
+    price, storage = stored_price(remote), open_storage(remote)
+    cli(
+        "items",
+        save(tmp_path / "i.parquet", {"item_id": ["i1"], "price": [7.0]}),
+        "--upsert",
+        "--store",
+        remote,
+    )
+    (leftover := storage.local / "1/leftover").touch()
+    storage.remove([path for path, _ in storage.files(storage.local)])
+    shutil.rmtree(store / "1")
+    shutil.copytree(store / "2", store / "1")
+    upload(store, remote)
+    assert (stored_price(remote), leftover.exists()) == (price, False)

@@ -11,6 +11,7 @@ import widerank
 from testbed.processes import WIDERANK, Process
 from tests.logs import DAY, FIRST_DAY, LogWriter
 from tests.support import cli, run_dataset, save_spec, shop_spec
+from widerank import pipeline
 from widerank_core.hashing import digest
 from widerank_core.store.store import Store
 
@@ -157,3 +158,9 @@ def test_a_damaged_rollback_target_stops_nothing(store, daily):
     cli("promote", 2, "--store", store)
     (store / "1/manifest.json").write_text("")
     assert summary(daily(1)) == (10_000, 3, True)
+
+
+def test_a_version_that_went_live_during_the_run_stays_live(store, daily, monkeypatch):
+    serve(store, 1)
+    monkeypatch.setattr(pipeline, "start_tables", lambda *_: cli("promote", 2, "--store", store))
+    assert (summary(daily(1))[1:], Store(store).state().live) == ((3, False), 2)

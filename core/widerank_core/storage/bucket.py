@@ -5,6 +5,7 @@ offset. A part is only written if there is none of its name, which puts all writ
 """
 
 import errno
+import fcntl
 import os
 import re
 import time
@@ -15,7 +16,7 @@ from contextlib import contextmanager, suppress
 from datetime import timedelta
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import obstore.store
 from obstore.exceptions import (
@@ -47,7 +48,7 @@ class Bucket:
         """`bucket` is a URL such as s3://name."""
         self.local, self.location = local, f"{bucket}/{prefix}".rstrip("/")
         self._bucket, self._prefix = bucket, Path(prefix)
-        self._last_parts: dict[Path, str] = {}
+        self._followed: dict[Path, tuple[str, int]] = {}  # Each file's last part, and where that ends.
         self._quick = self._client(_REQUEST_SECONDS, timedelta(seconds=_REQUEST_SECONDS))
         self._bulk = self._client(_STALL_SECONDS, timedelta(days=1))
         local.mkdir(parents=True, exist_ok=True)
@@ -207,28 +208,39 @@ class Bucket:
         for chunk in batched(paths, lambda _: 1, _DELETIONS_AT_ONCE):
             with suppress(FileNotFoundError), self._translated():
                 self._bulk.delete(list(map(self._key, chunk)))
-            for path in chunk:
-                path.unlink(missing_ok=True)
 
     def append(self, path: Path, content: bytes) -> None:
-        while True:
-            self.follow(path)
-            offset = _size(path)
-            with suppress(Conflict):
-                self.replace(_parts(path) / f"{offset:016}", content, None)
-                return _write_at(path, offset, content)
+        with _locked(path) as file:
+            while True:
+                end = self._follow(path, file)
+                with suppress(Conflict):
+                    self.replace(_parts(path) / f"{end:016}", content, None)
+                    os.pwrite(file.fileno(), content, end)
+                    return
 
     def follow(self, path: Path) -> None:
-        """Parts are written in order and in their own place, so processes may share the local file."""
-        if path not in self._last_parts and (whole := self.read(path)):  # It was copied from a folder.
-            _write_at(path, 0, whole.content)
-        last = self._last_parts.setdefault(path, "")
-        for found in self._objects(_parts(path), last):
-            part = self._path(found["path"])
-            if int(part.name) + found["size"] > _size(path):
-                with self._translated():
-                    _write_at(path, int(part.name), bytes(self._bulk.get(found["path"]).bytes()))
-            self._last_parts[path] = part.name
+        with _locked(path) as file:
+            self._follow(path, file)
+
+    def _follow(self, path: Path, file: IO[bytes]) -> int:
+        """Returns the length. The first time reads all, as the local file may be of a store that is gone."""
+        if path in self._followed:
+            last, end = self._followed[path]
+        else:
+            whole = self.read(path)  # If it was copied from a folder.
+            last, end = "", os.pwrite(file.fileno(), whole.content if whole else b"", 0)
+        parts = [found["path"] for found in self._objects(_parts(path), last)]
+        with ThreadPoolExecutor(_TRANSFERS_AT_ONCE) as pool:
+            for key, content in zip(parts, pool.map(self._content, parts), strict=True):
+                last = key.rpartition("/")[2]
+                end = int(last) + os.pwrite(file.fileno(), content, int(last))
+        file.truncate(end)
+        self._followed[path] = last, end
+        return end
+
+    def _content(self, key: str) -> bytes:
+        with self._translated():
+            return bytes(self._bulk.get(key).bytes())
 
 
 def _stamp(found: "ObjectMeta") -> int:
@@ -240,13 +252,11 @@ def _parts(path: Path) -> Path:
     return path.with_name(f"{path.name}.parts")
 
 
-def _size(path: Path) -> int:
-    return path.stat().st_size if path.exists() else 0
-
-
-def _write_at(path: Path, offset: int, content: bytes) -> None:
+@contextmanager
+def _locked(path: Path) -> Iterator[IO[bytes]]:
+    """A machine's processes share the local file."""
     path.parent.mkdir(parents=True, exist_ok=True)
     path.touch()
     with path.open("r+b") as file:
-        file.seek(offset)
-        file.write(content)
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield file

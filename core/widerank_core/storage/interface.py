@@ -52,7 +52,7 @@ class Storage(Protocol):
         """Store a local file. It may be the target's own local path."""
 
     def remove(self, paths: Iterable[Path]) -> None:
-        """Files, with their local copies."""
+        """Files. A bucket's local copies stay."""
 
     def append(self, path: Path, content: bytes) -> None:
         """Durably, and in one order for all writers."""

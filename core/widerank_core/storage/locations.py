@@ -11,7 +11,7 @@ from widerank_core.hashing import digest
 from widerank_core.storage.folder import Folder
 from widerank_core.storage.interface import Storage
 
-_URL = re.compile(r"((?:s3|s3a|gs|az|azure|abfs|abfss)://)([^/]*)/*(.*?)/*", re.DOTALL)
+_URL = re.compile(r"\A((?:s3|s3a|gs|az|azure|abfs|abfss)://)([^/]*)/*(.*?)/*\Z", re.DOTALL)
 _ENDPOINT_VARIABLES = (
     "AWS_ENDPOINT_URL",
     "AWS_ENDPOINT",
@@ -26,20 +26,25 @@ def is_url(location: str | Path) -> bool:
 
 def open_storage(location: str | Path, local: Path | None = None) -> Storage:
     """A bucket's copies go to `local`, and by default to the user's cache."""
-    if not (url := isinstance(location, str) and _URL.fullmatch(location)):
+    if not is_url(location):
         return Folder(Path(location))
-    scheme, name, prefix = url.groups()
-    if not re.fullmatch(r"\w[\w.@-]*", name):  # It is not quoted, as it may hold a password.
-        raise WiderankError(
-            f"write a bucket as {scheme}NAME/PREFIX, and give its credentials in the environment"
-        )
-    if {"", ".", ".."} & set(prefix.split("/")) and prefix:
-        raise WiderankError(f"{location} has an empty part, or one that is only dots")
+    scheme, name, prefix = _parts_of(str(location))
     if not find_spec("obstore"):
         raise WiderankError(f"{scheme} needs the `bucket` extra. Install Widerank again as widerank[bucket]")
     from widerank_core.storage.bucket import Bucket
 
-    return Bucket(scheme + name, prefix, local or _cache() / name / prefix)
+    return Bucket(scheme + name, prefix, local or _cache() / "stores" / name / prefix)
+
+
+def _parts_of(url: str) -> tuple[str, str, str]:
+    ((scheme, name, key),) = _URL.findall(url)
+    if not re.fullmatch(r"\w[\w.@-]*", name):  # It is not quoted, as it may hold a password.
+        raise WiderankError(
+            f"write a bucket as {scheme}NAME/PREFIX, and give its credentials in the environment"
+        )
+    if key and {"", ".", ".."} & set(key.split("/")):
+        raise WiderankError(f"{url} has an empty part, or one that is only dots")
+    return scheme, name, key
 
 
 def _cache() -> Path:
@@ -48,12 +53,18 @@ def _cache() -> Path:
     return cache / digest(str([os.environ.get(name) for name in _ENDPOINT_VARIABLES]).encode())[:8]
 
 
+def _of_inputs(location: str) -> tuple[Storage, Path]:
+    """The whole bucket, and the key. Input files are cached apart, as a glob may also cover a store."""
+    scheme, name, key = _parts_of(location)
+    return open_storage(scheme + name, _cache() / "inputs" / name), Path(key)
+
+
 def local_file(location: str | Path) -> Path:
     """The path itself, or a current copy of the object."""
     if not is_url(location):
         return Path(location)
-    folder, _, name = str(location).rpartition("/")
-    path = (storage := open_storage(folder)).local / name
+    storage, key = _of_inputs(str(location))
+    path = storage.local / key
     if not storage.exists(path):
         raise FileNotFoundError(2, "there is no such object", location)
     storage.fetch(path)
@@ -62,9 +73,10 @@ def local_file(location: str | Path) -> Path:
 
 def local_pattern(pattern: str | Path) -> Path:
     """For a file, a folder or a glob in a bucket: the same in the cache, once its matches are current."""
-    if not (url := isinstance(pattern, str) and _URL.fullmatch(pattern)):
+    if not is_url(pattern):
         return Path(pattern)
-    storage, parts = open_storage(url[1] + url[2]), Path(url[3]).parts
+    storage, key = _of_inputs(str(pattern))
+    parts = key.parts
     plain = next((place for place, part in enumerate(parts) if glob.has_magic(part)), len(parts))
     base, local = storage.local.joinpath(*parts[:plain]), storage.local.joinpath(*parts)
     if storage.exists(local):

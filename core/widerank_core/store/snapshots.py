@@ -17,7 +17,8 @@ def fetch_snapshot(storage: Storage, snapshot: Catalog) -> None:
         for name in [snapshot.items_file.name, *record.checksums]:
             if not (snapshot.folder / name).exists():
                 storage.fetch(snapshot.folder / name)
-        snapshot.write(record)
+        if not snapshot.record_file.exists() or snapshot.record() != record:
+            snapshot.write(record)
 
 
 def upload_snapshot(storage: Storage, snapshot: Catalog) -> None:

@@ -27,6 +27,9 @@ from widerank_core.store.snapshots import fetch_snapshot
 from widerank_core.store.state import StoreState
 
 Changes = Mapping[str, Any]  # New values of the state's fields.
+FIRST_UPLOAD = (
+    "context.onnx"  # It tells a version whose upload was killed from someone else's numbered folder.
+)
 _MOST_PAUSE_SECONDS = 0.3
 _CACHED_SECONDS = 3600
 
@@ -34,6 +37,13 @@ _CACHED_SECONDS = 3600
 def model_folder(log_dir: Path, name: str | None) -> Path:
     """What the service keeps in a log folder for one model. Models of other names may share the folder."""
     return log_dir / "state" / digest(str(name).encode())[:16]
+
+
+def _is_of_another_version(copy: Path, manifest: Manifest) -> bool:
+    """As when a store was made again in the same place."""
+    with suppress(DamagedStore):
+        return Bundle.open(copy).manifest.checksums != manifest.checksums
+    return False
 
 
 class Store:
@@ -108,6 +118,8 @@ class Store:
     def bundle(self, version: int, training_state: bool = False) -> Bundle:
         """With the files that serving reads and, if asked, the training state too."""
         manifest, folder = self.manifest(version), self.root / str(version)
+        if self.storage.is_remote and _is_of_another_version(folder, manifest):
+            shutil.rmtree(folder, ignore_errors=True)
         self.storage.fetch_folder(
             folder, lambda path: training_state or folder / TRAINING_STATE not in path.parents
         )
@@ -200,15 +212,17 @@ class Store:
         # The cache can hold that number from an earlier store in the same place.
         shutil.rmtree(folder := self.root / str(version), ignore_errors=True)
         move_into_place(bundle.folder, folder)
-        for path in sorted(filter(Path.is_file, folder.rglob("*")), key=(folder / MANIFEST).__eq__):
+        order = {folder / FIRST_UPLOAD: -1, folder / MANIFEST: 1}
+        for path in sorted(filter(Path.is_file, folder.rglob("*")), key=lambda path: order.get(path, 0)):
             self.storage.upload(path, path)
         self.trim_cache(self.state())
 
     def remove(self, folder: Path, lock_name: str) -> bool:
-        """A version or a snapshot, unless a process holds it. One on another machine has its own copy."""
-        if is_free := remove_unless_held(folder, lock_name):
+        """A version or a snapshot. One that a process holds stays in a folder, and in the cache."""
+        is_removed = remove_unless_held(folder, lock_name)
+        if self.storage.is_remote:
             self.storage.remove([path for path, _ in self.storage.files(folder)])
-        return is_free
+        return is_removed or self.storage.is_remote
 
     def _note_use(self, folder: Path) -> None:
         if self.storage.is_remote and folder.exists():

@@ -40,10 +40,21 @@ def test_a_slice_is_measured_like_a_file_of_its_rows(evaluated):
 
 @pytest.mark.parametrize(
     ("column", "name", "count"),
-    [("price", " to ", 5), ("timestamp", "20", None), ("user_id", "u", 21), ("page", "home", 2)],
+    [
+        ("price", " to ", 5),
+        ("timestamp", "20", None),
+        ("user_id", "u", 21),
+        ("page", "home", 2),
+        ("true_probability", " to ", 5),
+        ("seen", "2024-01-01", 3),
+    ],
 )
 def test_slices_divide_the_rows(evaluated, column, name, count):
-    slices = evaluated(replaced(LOG, page=["home", None] * 1500), "--by", column)["slices"]
+    slices = evaluated(
+        replaced(LOG, page=["home", None] * 1500, seen=["2024-01-01T06:00", "2024-01-02T07:00", None] * 1000),
+        "--by",
+        column,
+    )["slices"]
     assert (sum(part["rows"] for part in slices), len(slices)) == (3000, count or len(slices))
     assert name in slices[0]["value"]
 

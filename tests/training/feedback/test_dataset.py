@@ -175,3 +175,17 @@ def test_an_absent_time_is_now(tmp_path, side):
     _, rows = run_dataset(tmp_path / "logs", window="0s")
     assert abs(rows["at"][0].as_py().timestamp() - time.time()) < 60
     assert predictions(tmp_path / "m", tmp_path / "day.parquet").tolist() == same_scores(served)
+
+
+def test_features_sent_by_columns_train_as_they_were_served(shared_store, tmp_path):
+    request = shop_request(items=range(3), top_k=3, features={"price": [5, 500, None]}, bids=[1, 90, 2])
+    with Service(shared_store, "--log-dir", tmp_path / "logs") as service:
+        answer = service.score(request)
+    _, rows = run_dataset(tmp_path / "logs", window="0s")
+    assert dict(zip(*rows.select(["item_id", "price"]).to_pydict().values(), strict=True)) == {
+        "i0": 5,
+        "i1": 500,
+        "i2": None,
+    }
+    scores = [entry["score"] for entry in answer["scores"]]
+    assert predictions(shared_store, tmp_path / "day.parquet").tolist() == same_scores(scores)
