@@ -13,11 +13,13 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
+import yaml
 
 import widerank
 from testbed.processes import Service, wait_for
 from testbed.simulated import replaced
-from tests.support import cli, save, shop_spec
+from tests.support import cli, quick, save, shop_spec
+from widerank import shop
 from widerank.shop import Shop, save_csv
 
 GOLDEN_SHOP = Shop(users=40, items=20, click_rate=0.3)
@@ -71,6 +73,69 @@ def serve_and_click():
         wait_for(lambda: service.metric("widerank_impressions_written_total") == len(requests()))
 
 
+LIVE_SPEC = quick(
+    yaml.safe_load(shop.LIVE_SPEC),
+    data={"train": "live-log.parquet", "users": "users.parquet", "items": "items.parquet"},
+    events=["purchase"],
+    live={"expiry": "36500d"},  # The state must outlast this archive.
+    context={
+        "member": "boolean",
+        "query": "text",
+        "interests": {"type": "categories", "weight_separator": ":"},
+    },
+    item={
+        "embedding": {"type": "vector", "inline": True},
+        "popularity": {"type": "counter", "by": "item_id"},
+    },
+    target_statistics=["item_id", ["country", "category"]],
+    model={"embedding_dim": 2, "hidden": [8, 4]},
+    export={"distill": [4, 2]},
+    crosses=[{"features": ["recent", "item_id"], "hash_buckets": 64}],
+)
+
+
+def live_log(rows, day):
+    random = np.random.default_rng(day)
+    return replaced(
+        GOLDEN_SHOP.log(rows, day),
+        member=random.random(rows) < 0.5,
+        query=random.choice(["red shoes", "Blue Shoes"], rows),
+        interests=random.choice(["sport:0.7|news:0.1", "news:2"], rows),
+        embedding=random.normal(size=(rows, 2)).tolist(),
+    )
+
+
+def live_requests():
+    context = {"member": True, "query": "shoes", "interests": {"news": 1}}
+    candidates = ["i1", "i2", {"id": "i3", "features": {"embedding": [0.5, -1]}}]
+    return [{"context": context | {"user_id": user}, "candidates": candidates} for user in ("u1", "u2", "u3")]
+
+
+def make_live():
+    """A second store and log folder, with live features, every feature kind, and changes to both tables."""
+    save("live-log.parquet", live_log(2000, day=0))
+    save("users.parquet", GOLDEN_SHOP.profiles())
+    save("items.parquet", GOLDEN_SHOP.catalog())
+    widerank.train(LIVE_SPEC, "live-store")
+    cli(
+        "items",
+        save("prices.parquet", {"item_id": ["i1"], "price": [99.5]}),
+        "--upsert",
+        "--store",
+        "live-store",
+    )
+    with Service("live-store", "--log-dir", "live-logs") as service:
+        for request in live_requests():
+            answer = service.score(request | {"top_k": 2})
+            clicked = {"request_id": answer["request_id"], "id": answer["scores"][1]["id"]}
+            events = [clicked | {"event": "click"}, clicked | {"event": "purchase", "value": 9.5}]
+            service.client.post("/feedback", json=events).raise_for_status()
+        service.client.post("/users", json={"id": "u1", "features": {"age": 70}}).raise_for_status()
+        service.client.delete("/users/u2").raise_for_status()
+        time.sleep(2)  # For the counters across users.
+        return [service.score(request)["scores"] for request in live_requests()]
+
+
 def make(target):
     """Works in the current folder, so that the store holds relative paths."""
     save("log.parquet", log(2000, day=0, first_position=0))
@@ -88,11 +153,12 @@ def make(target):
         "scores": {v: [s.score(**request)["scores"] for request in requests()] for v, s in scorers.items()},
         "metrics": cli("evaluate", "log.parquet", "--store", "store", "--json").json,
         "rows": pq.read_table("rows.parquet").to_pylist(),
+        "live_scores": make_live(),
     }
     target.with_suffix(".json").write_text(json.dumps(expected, default=str) + "\n")
     with tarfile.open(target.with_suffix(".tar.gz"), "w:gz") as archive:
-        archive.add("store")
-        archive.add("logs")
+        for folder in ("store", "logs", "live-store", "live-logs"):
+            archive.add(folder)
 
 
 if __name__ == "__main__":

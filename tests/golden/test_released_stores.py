@@ -7,9 +7,9 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
-from testbed.processes import by_id
-from tests.golden.make import SPEC, log
-from tests.support import cli, predictions, same_scores, save, train
+from testbed.processes import Service, by_id
+from tests.golden.make import LIVE_SPEC, SPEC, live_log, live_requests, log
+from tests.support import cli, predictions, run_dataset, same_scores, save, train
 from widerank import Scorer
 from widerank_core.errors import WiderankError
 
@@ -61,7 +61,7 @@ def test_it_warm_starts(store, expected):
     outcome = train(store, SPEC, log(4000, day=1, first_position=0), warm_start=True)
     assert outcome.promoted
     versions = cli("versions", "--store", store, "--json").json
-    assert versions[-1]["training_rows"] == 3200 + 200  # With the rows that were held out before.
+    assert versions[-1]["training_rows"] == 3200 + 2000 - versions[1]["training_rows"]  # With those held out.
     assert outcome.gate["log_loss"] < 1.01 * outcome.gate["live_log_loss"]
 
 
@@ -109,3 +109,14 @@ def test_an_unknown_key_in_a_log_line_is_from_a_newer_release(expected, tmp_path
     (path,) = (tmp_path / "logs/feedback").iterdir()
     path.write_text(path.read_text().replace("}", ',"novelty":1}'))
     assert "a newer release" in cli("dataset", tmp_path / "logs", "-o", tmp_path / "a.parquet", status=2).err
+
+
+@pytest.mark.parametrize("expected", ARCHIVES[1:], ids=lambda path: path.name, indirect=True)
+def test_its_live_state_and_its_changes_are_served_and_trained_on(expected, tmp_path):
+    with Service(tmp_path / "live-store", "--log-dir", tmp_path / "live-logs") as service:
+        for request, scores in zip(live_requests(), expected["live_scores"], strict=True):
+            assert by_id(service.score(request)) == same_scores(by_id({"scores": scores}))
+    summary, _ = run_dataset(tmp_path / "live-logs", "--event", "purchase", window="1s")
+    assert (summary["rows"], summary["conversions"]) == (6, 3)
+    spec = LIVE_SPEC | {"data": {}}
+    assert train(tmp_path / "live-store", spec, live_log(2000, day=1), warm_start=True).version == 2
