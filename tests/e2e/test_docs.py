@@ -72,10 +72,10 @@ def test_the_readme_s_commands_run(tmp_path):
         line.partition("#")[0].strip() for block in blocks("README.md", "sh") for line in block.splitlines()
     ]
     assert commands == [
-        "make demo",
-        "make test",
         "make train-export SPEC=spec.yaml DATA=clicks.csv",
         "make serve",
+        "make demo",
+        "make test",
     ]
 
     def make(command, arguments):
@@ -91,13 +91,13 @@ def test_the_readme_s_commands_run(tmp_path):
             text=True,
         )
 
-    demo = make(commands[0], "--once --port 0 --rows 3000")
+    demo = make(commands[2], "--once --port 0 --rows 3000")
     assert demo.returncode == 0, demo.stderr
     assert len(json.loads(demo.stdout[demo.stdout.index("\n{") :])["scores"]) == 5
     shutil.copy(tmp_path / "widerank-demo/shop.yaml", tmp_path / "spec.yaml")
     shutil.copy(tmp_path / "widerank-demo/clicks.csv", tmp_path)
-    assert "Version 1 is live" in make(commands[2], "--set model.kind=wide").stdout
-    assert "--redis-url" in make(commands[3], "--help").stdout
+    assert "Version 1 is live" in make(commands[0], "--set model.kind=wide").stdout
+    assert "--redis-url" in make(commands[1], "--help").stdout
 
 
 def spec_keys(section, prefix=""):
