@@ -8,7 +8,7 @@ ARG OFFLINE
 ENV VIRTUAL_ENV=/opt/widerank UV_NO_CACHE=1 UV_COMPILE_BYTECODE=1 UV_CONSTRAINT=/source/requirements.lock \
     SOURCES="--find-links=/wheels ${OFFLINE:+--no-index}" PATH=/opt/uv/bin:$PATH
 COPY docker/wheels /wheels
-# hadolint ignore=SC2086
+# hadolint ignore=SC2086,DL3013
 RUN python -m venv /opt/uv && pip install --no-cache-dir $SOURCES uv==0.14.0 && uv venv "$VIRTUAL_ENV"
 WORKDIR /source
 COPY pyproject.toml requirements.lock ./
