@@ -182,7 +182,7 @@ def project(tmp_path_factory):
 
 
 def test_it_scores_with_the_key_on_one_loopback_port(project):
-    printed = run("sh", "-c", project.printed.splitlines()[-1] + " --silent --noproxy '*'")
+    printed = run("sh", "-c", re.search("^curl .*", project.printed, re.M)[0] + " --silent --noproxy '*'")
     assert len(json.loads(printed)["scores"]) == 5
     assert project.client.post("/score", json=REQUEST, headers={"Authorization": ""}).status_code == 401
     ports = run("docker", "ps", "--filter", f"name={project.name}", "--format", "{{.Ports}}")

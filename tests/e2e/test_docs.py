@@ -165,7 +165,9 @@ def test_the_http_reference(service):
     request, response, _ = map(json.loads, blocks("docs/http.md", "json"))
     answer = service.score(request)
     assert (set(answer), answer["unknown_items"]) == (set(response), response["unknown_items"])
-    assert all(f"{path}`" in text for path in service.client.get("/openapi.json").json()["paths"])
+    assert all(
+        path.format(id="ID") + "`" in text for path in service.client.get("/openapi.json").json()["paths"]
+    )
     fields = [*ScoreRequest.__struct_fields__, *Candidate.__struct_fields__, *ScoreResponse.__annotations__]
     assert all(f"`{name}`" in text for name in fields)
     stated = re.findall(r"\| ([0-9,]+) \|$", text, re.MULTILINE)
