@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 
 import widerank
 from widerank.cli import run
-from widerank.shop import SPEC, Shop
+from widerank.shop import LIVE_SPEC, SPEC, Shop
 from widerank_core.storage.locations import open_storage
 
 SHOP = Shop(users=300, items=60)
@@ -45,6 +45,13 @@ def quick(spec, **changes):
 def shop_spec(**changes):
     statistics = {"target_statistics": ["user_id", "item_id", ["country", "category"], ["age", "price"]]}
     return quick(yaml.safe_load(SPEC) | statistics, **changes)
+
+
+def live_shop_spec(folder):
+    """Its tables are written into the folder."""
+    tables = {"users": SHOP.profiles(), "items": SHOP.catalog()}
+    data = {name: str(save(folder / f"{name}.parquet", rows)) for name, rows in tables.items()}
+    return quick(yaml.safe_load(LIVE_SPEC), data=data)
 
 
 def save(path, columns):

@@ -18,6 +18,7 @@ from widerank_core.files import hold, scratch_folder
 from widerank_core.progress import say
 from widerank_core.spec.overrides import with_training_files
 from widerank_core.spec.schema import Spec
+from widerank_core.storage.interface import Storage
 from widerank_core.store.store import Store
 from widerank_training.feedback.dataset import write_dataset
 
@@ -42,25 +43,22 @@ class DailyJob:
         if not (lock := hold(self.store.root / _LOCK, exclusive=True)):
             say(f"Another daily job is running on {self.store.location}, and will take these rankings")
             return None, {}
-        with lock:
+        with lock, log_folders(self.log_dirs) as folders:
             self.days.import_cursor(self.store)
-            self._register()
-            outcome, summary = self._train()
-            needs_since, removed = self._register(), 0
+            self._register(folders)
+            outcome, summary = self._train(folders)
+            needs_since, removed = self._register(folders), 0
             if self.keep_seconds is not None:
                 before = self.period.now - self.keep_seconds
-                with log_folders(self.log_dirs) as folders:
-                    removed = sum(remove_old_files(folder, before, needs_since) for folder in folders)
+                removed = sum(remove_old_files(folder, before, needs_since) for folder in folders)
                 say(f"Removed {removed:,} old log files")
         return outcome, {"dataset": summary, "removed_log_files": removed}
 
-    def _train(self) -> tuple[Outcome | None, dict[str, Any]]:
+    def _train(self, folders: Sequence[Storage]) -> tuple[Outcome | None, dict[str, Any]]:
         live = self.store.live_version()
         trained_until = self._trained_until(live)
         period = replace(self.period, since=max(self.period.since, trained_until))
-        with log_folders(self.log_dirs) as folders:
-            lost_until = max(map(removed_until, folders), default=-1)
-        if period.since <= lost_until:
+        if period.since <= max(map(removed_until, folders), default=-1):
             say(f"Warning: --keep-logs removed rankings that version {live} lacks; add them with --train")
         self.days.folder.mkdir(parents=True, exist_ok=True)
         with scratch_folder(self.days.folder) as folder:
@@ -86,12 +84,9 @@ class DailyJob:
             return self.store.manifest(version).data.trained_until or 0.0
         return 0.0
 
-    def _register(self) -> float:
+    def _register(self, folders: Sequence[Storage]) -> float:
         """Tell the log folders from when on this store needs them, also after a rollback."""
-        state = self.store.state()
-        versions = {*state.serving, *state.history[-2:]}
-        needs_since = min(map(self._trained_until, versions))
-        with log_folders(self.log_dirs) as folders:
-            for folder in folders:
-                register_reader(folder, self.store.storage, needs_since)
+        needs_since = min(map(self._trained_until, self.store.state().needed))
+        for folder in folders:
+            register_reader(folder, self.store.storage, needs_since)
         return needs_since

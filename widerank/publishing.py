@@ -5,7 +5,7 @@ from pathlib import Path
 
 from widerank.outcome import Outcome, Promotion
 from widerank.releases import making_live, prepare_tables
-from widerank_core.column import Array, slice_rows
+from widerank_core.column import Array, Table, slice_rows
 from widerank_core.errors import Refused, WiderankError
 from widerank_core.features.target_statistics import CountTable
 from widerank_core.inference.loaded_version import LoadedVersion
@@ -52,7 +52,8 @@ def publish(store: Store, trained: Bundle, spec: Spec) -> int:
 
 def _write_version(folder: Path, trained: Bundle, spec: Spec) -> tuple[Bundle, Report]:
     state, manifest = TrainingState.of(trained), trained.manifest
-    (model, student), test_rows = _export(folder, trained, spec), state.sample("test", spec)
+    test_rows = state.sample("test", spec)
+    model, student = _export(folder, trained, spec, test_rows)
     evaluator, evidence = Evaluator(model.logits, manifest.position_logits), Evidence.of(test_rows)
     logits = evaluator.logits(test_rows)
     if not evidence.is_enough:
@@ -71,7 +72,7 @@ def _write_version(folder: Path, trained: Bundle, spec: Spec) -> tuple[Bundle, R
     return Bundle.seal(folder, manifest), Report(folder, manifest, model, test_rows, logits)
 
 
-def _export(folder: Path, trained: Bundle, spec: Spec) -> tuple[OnnxModel, tuple[int, ...]]:
+def _export(folder: Path, trained: Bundle, spec: Spec, test_rows: Table) -> tuple[OnnxModel, tuple[int, ...]]:
     """Also returns the student's layers, if one is served."""
     state, manifest, tables = TrainingState.of(trained), trained.manifest, trained.vocabulary_tables()
     weights, validation = served_weights(trained), state.sample("validation", spec)
@@ -95,7 +96,7 @@ def _export(folder: Path, trained: Bundle, spec: Spec) -> tuple[OnnxModel, tuple
             model, training, lambda of: Evaluator(of.logits, manifest.position_logits).loss(validation)
         )
 
-    if student := distilled(teacher, training, state.sample("test", spec)):
+    if student := distilled(teacher, training, test_rows):
         try:
             return export(student), tuple(len(layer.bias) for layer in student.layers[:-1])
         except TooCoarse:

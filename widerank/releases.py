@@ -72,7 +72,7 @@ def prune(store: Store, keep: int) -> list[int]:
 
     def mark(state: StoreState) -> Changes:
         versions = store.versions()
-        spared = {*versions[::-1][:keep], *state.serving, *state.history[-2:]}
+        spared = {*versions[::-1][:keep], *state.needed}
         unfinished = [
             v
             for v in store.numbered_folders()

@@ -6,7 +6,6 @@ from contextlib import ExitStack
 
 import pyarrow.parquet as pq
 import pytest
-import yaml
 
 from testbed.processes import WIDERANK, Process, Service, by_id, wait_for
 from tests.logs import LogWriter
@@ -14,7 +13,7 @@ from tests.support import (
     SHOP,
     another_machine,
     cli,
-    quick,
+    live_shop_spec,
     same_scores,
     save,
     save_spec,
@@ -24,7 +23,6 @@ from tests.support import (
     upload,
 )
 from widerank import Scorer, releases
-from widerank.shop import LIVE_SPEC
 from widerank_core.errors import WiderankError
 from widerank_core.storage.locations import open_storage
 from widerank_core.store.store import Store
@@ -203,11 +201,7 @@ def test_the_daily_job(remote, shared_store, bucket, tmp_path):
 
 
 def test_replicas_share_live_state_and_changes_through_the_bucket(bucket, redis, tmp_path):
-    tables = {
-        "users": save(tmp_path / "users.parquet", SHOP.profiles()),
-        "items": save(tmp_path / "items.parquet", SHOP.catalog()),
-    }
-    spec = quick(yaml.safe_load(LIVE_SPEC), data={name: str(path) for name, path in tables.items()})
+    spec = live_shop_spec(tmp_path)
     log = save(tmp_path / "log.parquet", SHOP.log(4000))
     cli(
         "train",
@@ -249,13 +243,7 @@ def test_a_glob_over_the_store_and_a_prune_harm_nothing(remote, bucket, tmp_path
     foreign = [storage.local / name for name in ("2024/log.parquet", "catalogs/spring/items.csv")]
     for path in [*foreign, killed := storage.local / "3/context.onnx"]:
         storage.upload(save(tmp_path / "log.parquet", SHOP.log(500)), path)
-    cli(
-        "items",
-        save(tmp_path / "i.parquet", {"item_id": ["i1"], "price": [7.0]}),
-        "--upsert",
-        "--store",
-        remote,
-    )
+    set_price(remote, tmp_path, 7.0)
     assert cli("evaluate", f"{bucket}/*/*/log.parquet", "--store", remote, "--json").json["rows"] == 500
     assert stored_price(remote) == 7
     assert cli("prune", "--keep", 2, "--store", remote, "--json").json == {"removed": []}
@@ -264,19 +252,23 @@ def test_a_glob_over_the_store_and_a_prune_harm_nothing(remote, bucket, tmp_path
     assert list(map(storage.exists, [*foreign, killed])) == [True, True, False]
 
 
+def set_price(store, folder, price):
+    cli(
+        "items",
+        save(folder / "i.parquet", {"item_id": ["i1"], "price": [price]}),
+        "--upsert",
+        "--store",
+        store,
+    )
+
+
 def stored_price(store):
     return Scorer.load(store).score({}, ["i1"], explain=True)["scores"][0]["explanation"]["stored"]["price"]
 
 
 def test_the_cache_forgets_a_store_that_was_made_again(remote, store, tmp_path):
     price, storage = stored_price(remote), open_storage(remote)
-    cli(
-        "items",
-        save(tmp_path / "i.parquet", {"item_id": ["i1"], "price": [7.0]}),
-        "--upsert",
-        "--store",
-        remote,
-    )
+    set_price(remote, tmp_path, 7.0)
     (leftover := storage.local / "1/leftover").touch()
     storage.remove([path for path, _ in storage.files(storage.local)])
     shutil.rmtree(store / "1")

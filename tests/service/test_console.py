@@ -6,12 +6,10 @@ import subprocess
 
 import numpy as np
 import pytest
-import yaml
 from playwright.sync_api import expect, sync_playwright
 
 from testbed.processes import Service, by_id
-from tests.support import SHOP, cli, quick, save, train
-from widerank.shop import LIVE_SPEC
+from tests.support import SHOP, cli, live_shop_spec, train
 
 OFFLINE = [
     "--disable-background-networking",
@@ -203,9 +201,7 @@ def test_it_says_what_to_run_and_what_is_not_current(page, shared_store, tmp_pat
 
 
 def test_a_click_moves_the_live_features(page, redis, tmp_path):
-    tables = {"users": SHOP.profiles(), "items": SHOP.catalog()}
-    data = {name: str(save(tmp_path / f"{name}.parquet", rows)) for name, rows in tables.items()}
-    train(tmp_path / "m", quick(yaml.safe_load(LIVE_SPEC), data=data), SHOP.log(4000))
+    train(tmp_path / "m", live_shop_spec(tmp_path), SHOP.log(4000))
     with Service(tmp_path / "m", "--log-dir", tmp_path / "logs", "--redis-url", redis.url) as service:
         opened(page, service)
         expect(field(page, "country")).to_have_attribute("placeholder", "profile")

@@ -1,5 +1,8 @@
 """Measures of a click model's quality. All of them honour row weights; one that is undefined is None."""
 
+import math
+from statistics import NormalDist
+
 import numpy as np
 
 from widerank_core.column import Array
@@ -9,6 +12,18 @@ from widerank_core.logits import log_losses, log_odds, sigmoid
 Metrics = dict[str, float | int | None]
 # Two runs on the same data differ by about this share of the loss, which a large log would call significant.
 RETRAINING_NOISE = 0.002
+Z_95 = NormalDist().inv_cdf(0.975)
+
+
+def clustered_mean(values: Array, weights: Array, clusters: Array) -> tuple[float, Array]:
+    """The weighted mean, and each cluster's influence on it."""
+    mean = float(np.average(values, weights=weights))
+    return mean, np.bincount(clusters, weights * (values - mean)) / weights.sum()
+
+
+def standard_error(influences: Array) -> float:
+    """From the influences of independent clusters."""
+    return math.sqrt(influences @ influences * len(influences) / max(len(influences) - 1, 1))
 
 
 def _tied_runs(labels: Array, scores: Array, weights: Array, groups: Array) -> tuple[Array, Array, Array]:

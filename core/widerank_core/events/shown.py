@@ -35,9 +35,8 @@ class Shown:
     scores: Sequence[float]
     features: Sequence[dict[str, Any] | None]  # Those sent inline.
     extras: Sequence[dict[str, Any] | None]
-    events: dict[
-        str, dict[int, float]
-    ]  # By event, and then by the item's place in the lists: its value, or 0.
+    # By event, and then by the item's place in the lists: its value, or 0.
+    events: dict[str, dict[int, float]]
 
     def __len__(self) -> int:
         return len(self.ids)

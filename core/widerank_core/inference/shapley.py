@@ -5,6 +5,8 @@ logit that it makes. So the shares add up exactly, through crosses, statistics a
 order is also walked backwards, which splits an interaction of two features evenly between them.
 """
 
+from itertools import cycle, islice
+
 import numpy as np
 
 from widerank_core.column import Array, Column, Table, slice_rows, take_rows, value_count
@@ -13,7 +15,7 @@ from widerank_core.inference.onnx_model import OnnxModel
 from widerank_core.inference.sessions import SideOutputs
 from widerank_core.limits import MAX_ATTRIBUTED_VALUES
 from widerank_core.sections import SIDES, Side
-from widerank_core.store.bundle import Manifest
+from widerank_core.store.bundle import Manifest, as_rows
 
 _MOST_REFERENCES, _MOST_STEPS = 6, 1_200
 _TYPICAL_PROBES = 3  # The first probes hold the log's most common values, and its most common items.
@@ -95,12 +97,5 @@ class Shapley:
 
 def _reference_rows(manifest: Manifest, count: int) -> Table:
     requests = [probe.request for probe in manifest.probes[:_TYPICAL_PROBES]] or [manifest.example]
-    rows = []
-    for number in range(count):
-        request = requests[number % len(requests)]
-        candidate = request["candidates"][number % len(request["candidates"])]
-        rows.append(request["context"] | {manifest.spec.item_id: candidate["id"]} | candidate["features"])
-    return {
-        name: feature.parse([row.get(name) for row in rows])
-        for name, feature in manifest.spec.features.items()
-    }
+    turns = enumerate(islice(cycle(requests), count))
+    return as_rows(manifest.spec, ((r, r["candidates"][n % len(r["candidates"])]) for n, r in turns))

@@ -124,8 +124,7 @@ def item_stem(spec: Spec, name: str) -> str:
 
 def raw_items_stem(spec: Spec) -> str:
     """Of the items' values as JSON. Only an explanation reads them."""
-    readings = sorted((name, feature.parser_id) for name, feature in catalog_features(spec).items())
-    return digest(f"raw items\n{spec.item_id}\n{readings}".encode())
+    return digest(f"raw items\n{spec.item_id}\n{_readings(catalog_features(spec))}".encode())
 
 
 def user_stems(spec: Spec) -> tuple[str, str]:
@@ -133,8 +132,12 @@ def user_stems(spec: Spec) -> tuple[str, str]:
 
     A request has one user, whose values join its context.
     """
-    readings = sorted((name, feature.parser_id) for name, feature in profile_features(spec).items())
+    readings = _readings(profile_features(spec))
     return digest(f"users\n{spec.user_id}".encode()), digest(f"profiles\n{spec.user_id}\n{readings}".encode())
+
+
+def _readings(features: dict[str, Feature]) -> list[tuple[str, str]]:
+    return sorted((name, feature.parser_id) for name, feature in features.items())
 
 
 def _file_names(stem: str, rules: str = "-2") -> list[str]:

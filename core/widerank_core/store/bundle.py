@@ -1,11 +1,12 @@
 """A version's folder: manifest, ONNX graphs, vocabularies, training state and report."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from widerank_core.column import Array
+from widerank_core.column import Array, Table
 from widerank_core.errors import DamagedStore
 from widerank_core.features.layout import Layout
 from widerank_core.features.vocabulary import table_digest
@@ -27,6 +28,12 @@ class Probe(Record):
 
     request: dict[str, Any]
     scores: tuple[float, ...]
+
+
+def as_rows(spec: Spec, pairs: Iterable[tuple[dict[str, Any], dict[str, Any]]]) -> Table:
+    """A row of a log for each pair of a stored request and one of its candidates."""
+    rows = [request["context"] | {spec.item_id: c["id"]} | c["features"] for request, c in pairs]
+    return {name: feature.parse([row.get(name) for row in rows]) for name, feature in spec.features.items()}
 
 
 class Rates(Record):

@@ -43,5 +43,10 @@ class StoreState(Record):
         return [*self.history[-1:], *([self.experiment.version] if self.experiment else [])]
 
     @property
+    def needed(self) -> set[int]:
+        """Those that serve, and rollback's target."""
+        return {*self.serving, *self.history[-2:]}
+
+    @property
     def snapshots(self) -> set[str]:
         return set(filter(None, [self.catalog, self.previous_catalog, self.users, self.previous_users]))

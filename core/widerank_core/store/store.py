@@ -27,9 +27,8 @@ from widerank_core.store.snapshots import fetch_snapshot
 from widerank_core.store.state import StoreState
 
 Changes = Mapping[str, Any]  # New values of the state's fields.
-FIRST_UPLOAD = (
-    "context.onnx"  # It tells a version whose upload was killed from someone else's numbered folder.
-)
+# It tells a version whose upload was killed from someone else's numbered folder.
+FIRST_UPLOAD = "context.onnx"
 _MOST_PAUSE_SECONDS = 0.3
 _CACHED_SECONDS = 3600
 
@@ -230,11 +229,11 @@ class Store:
 
     def trim_cache(self, state: StoreState) -> None:
         """Drop the copies that no longer serve, and that nothing has asked for lately."""
-        needed = {*map(str, [*state.serving, *state.history[-2:]]), *state.snapshots}
-        copies = dict.fromkeys(self.root.glob("[1-9]*"), MANIFEST) | dict.fromkeys(
-            self.catalogs.glob("*"), ITEMS
-        )
-        for folder, lock_name in copies.items() if self.storage.is_remote else ():
-            with suppress(OSError):
-                if folder.name not in needed and folder.stat().st_mtime < time.time() - _CACHED_SECONDS:
-                    remove_unless_held(folder, lock_name)
+        if not self.storage.is_remote:
+            return
+        needed = {*map(str, state.needed), *state.snapshots}
+        for copies, lock_name in ((self.root.glob("[1-9]*"), MANIFEST), (self.catalogs.glob("*"), ITEMS)):
+            for folder in copies:
+                with suppress(OSError):
+                    if folder.name not in needed and folder.stat().st_mtime < time.time() - _CACHED_SECONDS:
+                        remove_unless_held(folder, lock_name)

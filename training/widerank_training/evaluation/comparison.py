@@ -4,8 +4,6 @@ Each metric is a mean, or close to one, so its variance follows from each row's 
 DeLong's placement values). Influences are summed within a `group`, whose rows are not independent.
 """
 
-from statistics import NormalDist
-
 import numpy as np
 
 from widerank_core.column import Array, Table
@@ -13,9 +11,8 @@ from widerank_core.hashing import MISSING_KEY
 from widerank_core.io.rows import GROUP, LABEL, SAMPLING_WEIGHT, weights_of
 from widerank_core.logits import log_losses
 from widerank_core.store.bundle import Difference
-from widerank_training.metrics import aucs_by_group, ndcgs_by_group
+from widerank_training.metrics import Z_95, aucs_by_group, clustered_mean, ndcgs_by_group, standard_error
 
-_Z = NormalDist().inv_cdf(0.975)
 _FEWEST_CLUSTERS = 5
 
 
@@ -36,7 +33,9 @@ def differences(
         gain = float((shares * labels) @ gains)
         found["auc"] = _difference(gain, np.bincount(clusters, shares * (gains - gain)))
     if has_probabilities:
-        found["log_loss"] = _mean(log_losses(labels, logits) - log_losses(labels, other), weights, clusters)
+        found["log_loss"] = _difference(
+            *clustered_mean(log_losses(labels, logits) - log_losses(labels, other), weights, clusters)
+        )
     if known.any():
         labels, weights, both = labels[known], weights[known], (logits[known], other[known])
         by_group = {"group_auc": np.subtract(*(aucs_by_group(labels, of, weights, numbers) for of in both))}
@@ -45,7 +44,7 @@ def differences(
         for name, values in by_group.items():
             if len(used := np.flatnonzero(~np.isnan(values))):
                 sizes = np.bincount(numbers, weights)[used] if name == "group_auc" else np.ones(len(used))
-                found[name] = _mean(values[used], sizes, np.arange(len(used)))
+                found[name] = _difference(*clustered_mean(values[used], sizes, np.arange(len(used))))
     return found
 
 
@@ -60,16 +59,12 @@ def _placements(labels: Array, scores: Array, weights: Array) -> Array:
     return placements
 
 
-def _mean(values: Array, weights: Array, clusters: Array) -> Difference:
-    mean = float(np.average(values, weights=weights))
-    return _difference(mean, np.bincount(clusters, weights * (values - mean)) / weights.sum())
-
-
 def _difference(value: float, influences: Array) -> Difference:
     """`influences` has one for each cluster."""
     if (count := len(influences)) < _FEWEST_CLUSTERS:
         return Difference(value=value, interval=None)
     # Student's t, by the first terms of its expansion around the normal quantile.
-    t = _Z + (_Z**3 + _Z) / (4 * (count - 1)) + (5 * _Z**5 + 16 * _Z**3 + 3 * _Z) / (96 * (count - 1) ** 2)
-    margin = t * float(np.sqrt(influences @ influences * count / (count - 1)))
+    z, freedom = Z_95, count - 1
+    t = z + (z**3 + z) / (4 * freedom) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * freedom**2)
+    margin = t * standard_error(influences)
     return Difference(value=value, interval=(value - margin, value + margin))

@@ -1,6 +1,5 @@
 """Labelled rows as evidence: means, and how far noise could have moved them."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +9,7 @@ from widerank_core.hashing import MISSING_KEY
 from widerank_core.io.rows import GROUP, LABEL, weights_of
 from widerank_core.logits import log_losses, log_odds
 from widerank_training.dataset.spill import FINGERPRINT, SPLIT_KEY, has_duplicates
+from widerank_training.metrics import clustered_mean, standard_error
 
 FEWEST_ROWS, FEWEST_OF_A_CLASS = 200, 10
 STANDARD_ERRORS = 2.0
@@ -34,10 +34,8 @@ class Evidence:
 
     def mean(self, values: Array) -> tuple[float, float]:
         """The weighted mean, and how far noise could have moved it."""
-        mean = float(np.average(values, weights=self.weights))
-        sums = np.bincount(self.clusters, self.weights * (values - mean))
-        error = math.sqrt(sums @ sums * len(sums) / max(len(sums) - 1, 1)) / self.weights.sum()
-        return mean, STANDARD_ERRORS * float(error)
+        mean, influences = clustered_mean(values, self.weights, self.clusters)
+        return mean, STANDARD_ERRORS * standard_error(influences)
 
     @property
     def positives(self) -> int:

@@ -8,7 +8,7 @@ from widerank_core.features.kinds.category import most_common
 from widerank_core.inference.onnx_model import OnnxModel
 from widerank_core.logits import sigmoid
 from widerank_core.spec.schema import Spec
-from widerank_core.store.bundle import Probe
+from widerank_core.store.bundle import Probe, as_rows
 from widerank_training.dataset.spellings import SpellingsByFeature
 
 Request = dict[str, Any]
@@ -40,12 +40,8 @@ def probe_requests(spec: Spec, sample: Table, spellings: SpellingsByFeature) -> 
 
 def scored_probe(spec: Spec, request: Request, model: OnnxModel) -> Probe:
     """Scored as rows of a log, so that a dry run compares the request's path with training's."""
-    return Probe(request=request, scores=tuple(sigmoid(model.logits(_as_rows(spec, request))).tolist()))
-
-
-def _as_rows(spec: Spec, request: Request) -> Table:
-    rows = [request["context"] | {spec.item_id: c["id"]} | c["features"] for c in request["candidates"]]
-    return {name: feature.parse([row[name] for row in rows]) for name, feature in spec.features.items()}
+    rows = as_rows(spec, ((request, candidate) for candidate in request["candidates"]))
+    return Probe(request=request, scores=tuple(sigmoid(model.logits(rows)).tolist()))
 
 
 def _request(spec: Spec, sample: Table, spellings: SpellingsByFeature, rank: int, candidates: int) -> Request:

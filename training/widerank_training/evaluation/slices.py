@@ -14,6 +14,7 @@ from widerank_core.features.field import Spellings
 from widerank_core.features.kinds.boolean import Boolean
 from widerank_core.features.kinds.categories import Categories
 from widerank_core.features.kinds.category import Category
+from widerank_core.features.kinds.history import written_keys
 from widerank_core.features.kinds.number import Number
 from widerank_core.features.kinds.time import Time
 from widerank_core.hashing import MISSING_KEY
@@ -74,8 +75,8 @@ class Slicer:
     def _by_value(self, column: Column) -> Iterator[tuple[str, Array]]:
         keys, counts = np.unique(column.values[column.values != MISSING_KEY], return_counts=True)
         common, owners = keys[np.argsort(-counts, kind="stable")[:_MOST_SLICES]], column.owners
-        for key in common:
-            yield self._spellings.get(int(key), f"#{key:016x}"), np.unique(owners[column.values == key])
+        for key, written in zip(common, written_keys(common), strict=True):
+            yield self._spellings.get(int(key), written), np.unique(owners[column.values == key])
         yield OTHERS, np.unique(owners[~np.isin(column.values, np.append(common, MISSING_KEY))])
 
     def _in_order(self, values: Array) -> Iterator[tuple[str, Array]]:

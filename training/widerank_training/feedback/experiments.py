@@ -23,9 +23,9 @@ from widerank_core.events.shown import Shown
 from widerank_core.io.database import database, insert_rows
 from widerank_core.logits import POSITION_SLOTS
 from widerank_core.spec.schema import CLICK
+from widerank_training.metrics import Z_95
 
 _BATCH_BYTES = 2**25
-_Z_95 = NormalDist().inv_cdf(0.975)
 _FEWEST_CLICKING_USERS = 5
 _TOTALS = ("impressions", "clicks", "expected_clicks", "conversions", "value")
 _PER_USER = "SELECT sum(COLUMNS(* EXCLUDE (arm, unit))) FROM rankings WHERE arm = $1 GROUP BY unit"
@@ -65,7 +65,7 @@ def lift(control: Users, treatment: Users) -> dict[str, Any]:
         }
     error = math.sqrt(control.variance_of_log_rate + treatment.variance_of_log_rate) or 1e-12
     p_value = 2 * NormalDist().cdf(-abs(math.log(ratio)) / error)
-    interval = [ratio * math.exp(sign * _Z_95 * error) - 1 for sign in (-1, 1)]
+    interval = [ratio * math.exp(sign * Z_95 * error) - 1 for sign in (-1, 1)]
     return {"lift": ratio - 1, "lift_interval": interval, "p_value": p_value, "significant": p_value < 0.05}
 
 
