@@ -329,3 +329,17 @@ def test_two_workers_train_and_resume_after_one_is_cut_off(project):
     start("--resume")
     assert run("docker", "wait", *names).split() == ["0", "0"]
     assert re.search(r"(?s)Resum.*Version 1 is live", run("docker", "logs", names[0]))
+
+
+def test_with_no_spec_it_serves_the_demo_and_loads_a_changed_catalog(project):
+    demo = {"SPEC": "", "DEMO_ROWS": "3000", "WIDERANK_API_KEY": "own"}
+    project.client.headers["Authorization"] = "Bearer own"
+    project.compose("--profile", "daily", "down", "--volumes", "--remove-orphans")
+    project.compose("up", "--detach", **demo)
+    project.wait_until_sound()
+    assert score(project.client)["unknown_items"] == []
+    assert project.client.get("/model").json()["takes_feedback"] is False
+    lines = (project.data / "items.csv").read_text().splitlines(keepends=True)
+    (project.data / "fewer.csv").write_text("".join(lines[:201]))
+    project.compose("up", "--detach", ITEMS="fewer.csv", **demo)
+    wait_for(lambda: project.client.get("/model").json().get("catalog_items") == 200)

@@ -24,6 +24,7 @@ from tests.support import (
 )
 from widerank import Scorer, releases
 from widerank_core.errors import WiderankError
+from widerank_core.events.retention import register_reader, remove_old_files, removed_until
 from widerank_core.storage.locations import open_storage
 from widerank_core.store.store import Store
 
@@ -275,3 +276,13 @@ def test_the_cache_forgets_a_store_that_was_made_again(remote, store, tmp_path):
     shutil.copytree(store / "2", store / "1")
     upload(store, remote)
     assert (stored_price(remote), leftover.exists()) == (price, False)
+
+
+def test_old_logs_leave_the_bucket_unless_a_store_needs_them(shared_store, bucket, tmp_path):
+    with LogWriter(tmp_path / "logs", shared_store) as writer:
+        writer.shop_day(1, rows=50)
+    logs, later = open_storage(upload(tmp_path / "logs", f"{bucket}/logs")), time.time() + 60
+    for needs_since, removed in ((0, 0), (later, 2)):
+        register_reader(logs, open_storage(f"{bucket}/models"), needs_since)
+        assert remove_old_files(logs, later, later) == removed
+    assert (list(logs.files(logs.local / "impressions")), removed_until(logs) > 0) == ([], True)
