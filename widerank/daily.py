@@ -45,6 +45,7 @@ class DailyJob:
             return None, {}
         with lock, log_folders(self.log_dirs) as folders:
             self.days.import_cursor(self.store)
+            self.days.settle(self.store)
             self._register(folders)
             outcome, summary = self._train(folders)
             needs_since, removed = self._register(folders), 0
@@ -70,13 +71,14 @@ class DailyJob:
             if not summary["rows"]:
                 return None, summary
             from widerank import pipeline
+            from widerank.publishing import release
 
             promotion = Promotion.UNATTENDED if self.promote else Promotion.NEVER
             spec = with_training_files(self.spec, [day, *self.spec.data.train])
-            outcome = pipeline.train(spec, self.store, live, False, promotion)
-            if outcome.promoted:
-                self.days.keep(day, period.since, summary["complete_until"])
-        return outcome, summary
+            version = pipeline.train_version(spec, self.store, live, False)
+            if version:
+                self.days.hold(self.store, version, day, period.since, summary["complete_until"])
+        return release(self.store, version, promotion, live), summary
 
     def _trained_until(self, version: int) -> float:
         """0 for a version that has none of the logged rankings, or cannot say."""

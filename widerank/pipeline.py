@@ -27,14 +27,20 @@ from widerank_training.trainer.workspace import discard_other_runs, run_identity
 
 
 def train(spec: Spec, store: Store, warm_from: int | None, resume: bool, promotion: Promotion) -> Outcome:
+    return release(store, train_version(spec, store, warm_from, resume), promotion, warm_from)
+
+
+def train_version(spec: Spec, store: Store, warm_from: int | None, resume: bool) -> int | None:
+    """Returns the published version. Only the chief of a cluster has one."""
     cluster = Cluster.join()
     if cluster and cluster.rank:
         fit_as_worker(cluster)
-        return Outcome(version=None, promoted=False)
+        return None
     with ExitStack() as stack:
         if cluster:
             stack.enter_context(cluster.release_workers_on_failure())
         store.check_name(spec)
+        _check_label_event(spec)
         earlier = store.bundle(warm_from, training_state=True) if warm_from else None
         spec = with_settled_features(spec, earlier.manifest.spec if earlier else None)
         previous = PreviousVersion(earlier, spec) if earlier else None
@@ -51,7 +57,17 @@ def train(spec: Spec, store: Store, warm_from: int | None, resume: bool, promoti
         discard_other_runs(store)
         version = publish(store, _describe(run, fit(run, cluster)), spec)
     start_tables(store, spec)
-    return release(store, version, promotion, warm_from)
+    return version
+
+
+def _check_label_event(spec: Spec) -> None:
+    if spec.is_label_event_unclear and any(not feature.event for feature in spec.live_features.values()):
+        raise WiderankError(
+            f"live features would count clicks in place of the label {spec.label.column}. Say which event it "
+            f"is, as in `label: {{column: {spec.label.column}, event: {spec.label.column}}}`"
+        )
+    if not spec.label.event:
+        say(f"The label stands for the event `{spec.label_event}` in feedback; label.event names another")
 
 
 def export(store: Store, version: int | None, overrides: Sequence[str], promotion: Promotion) -> Outcome:

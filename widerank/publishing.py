@@ -3,6 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
+from widerank.days import keep_pending_days
 from widerank.outcome import Outcome, Promotion
 from widerank.releases import making_live, prepare_tables
 from widerank_core.column import Array, Table, slice_rows
@@ -21,7 +22,7 @@ from widerank_core.weights import Weights
 from widerank_export.export import Exporter, TooCoarse
 from widerank_training.dataset.state import TrainingState
 from widerank_training.evaluation.evaluate import Evaluator, measure_rows
-from widerank_training.evaluation.evidence import Evidence
+from widerank_training.evaluation.evidence import Evidence, digest_of_rows
 from widerank_training.evaluation.example_requests import scored_probe
 from widerank_training.evaluation.gate import run_gate
 from widerank_training.evaluation.insights import coverage_rates
@@ -54,22 +55,28 @@ def _write_version(folder: Path, trained: Bundle, spec: Spec) -> tuple[Bundle, R
     state, manifest = TrainingState.of(trained), trained.manifest
     test_rows = state.sample("test", spec)
     model, student = _export(folder, trained, spec, test_rows)
-    evaluator, evidence = Evaluator(model.logits, manifest.position_logits), Evidence.of(test_rows)
-    logits = evaluator.logits(test_rows)
-    if not evidence.is_enough:
-        say("Warning: there are too few test rows to tell whether the model found a signal.")
-    elif not evidence.shows_signal(logits):
-        say("Warning: the model found no signal: on test rows it does not beat the constant base rate.")
+    logits = Evaluator(model.logits, manifest.position_logits).logits(test_rows)
+    _warn_without_signal(Evidence.of(test_rows), logits.as_shown)
     measured = {
         "spec": spec,
         "student": student,
         "metrics": measure_rows(test_rows, logits),
+        "test_rows": digest_of_rows(test_rows),
         "rates": coverage_rates(model, test_rows),
         "probes": tuple(scored_probe(spec, probe.request, model) for probe in manifest.probes),
     }
     manifest = manifest.model_copy(update=measured)
     state.copy_to(folder / TRAINING_STATE)
     return Bundle.seal(folder, manifest), Report(folder, manifest, model, test_rows, logits)
+
+
+def _warn_without_signal(evidence: Evidence, logits: Array) -> None:
+    if evidence.is_enough and evidence.shows_signal(logits):
+        return
+    if evidence.could_hide_signal(logits):
+        say("Warning: there are too few test rows to tell whether the model found a signal.")
+    else:
+        say("Warning: the model found no signal: on test rows it does not beat the constant base rate.")
 
 
 def _export(folder: Path, trained: Bundle, spec: Spec, test_rows: Table) -> tuple[OnnxModel, tuple[int, ...]]:
@@ -106,11 +113,15 @@ def _export(folder: Path, trained: Bundle, spec: Spec, test_rows: Table) -> tupl
     return export(weights), ()
 
 
-def release(store: Store, version: int, promotion: Promotion, parent: int | None = None) -> Outcome:
+def release(store: Store, version: int | None, promotion: Promotion, parent: int | None = None) -> Outcome:
     """`parent` is the version that it continues."""
+    if version is None:
+        return Outcome(version=None, promoted=False)
     verdict = _promote_if_sound(store, version, promotion, parent)
     if verdict and verdict.refusals:
         say("\n- ".join([f"Version {version} is kept but not promoted:", *verdict.refusals]))
+    elif verdict:
+        keep_pending_days(store)
     bundle = store.bundle(version)
     return Outcome(
         version=version,

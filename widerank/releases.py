@@ -3,6 +3,7 @@
 import re
 import time
 
+from widerank.days import keep_pending_days
 from widerank_core.errors import Refused, WiderankError, shown, suggestion
 from widerank_core.inference.loaded_version import LoadedVersion
 from widerank_core.inference.scorer import Scorer
@@ -52,6 +53,7 @@ def making_live(store: Store, state: StoreState, version: int, history: tuple[in
 
 def promote(store: Store, version: int) -> None:
     store.change(lambda state: making_live(store, state, version, state.history))
+    keep_pending_days(store)
 
 
 def rollback(store: Store) -> int:

@@ -14,7 +14,7 @@ from widerank_core.limits import MAX_CHANGED_ROWS
 from widerank_core.progress import say
 from widerank_core.sources.catalog import ITEMS, TABLE_KINDS, Catalog, TableKind, table_features
 from widerank_core.sources.catalog_writer import read_changes, write_snapshot
-from widerank_core.sources.changes import append_changes
+from widerank_core.sources.changes import ChangedRows, append_changes
 from widerank_core.sources.tables import TableFiles
 from widerank_core.spec.overrides import with_reading_overrides
 from widerank_core.spec.schema import Spec
@@ -88,8 +88,10 @@ def upsert_rows(store: Store, kind: TableKind, path: Path, overrides: Sequence[s
         )
     watch.warn(spared=[table_features(spec, kind)[0]])
     with store.locked():
-        file = store.table_files(store.state()).stored_changes(kind)
+        file = store.tables(store.state()).stored_changes(kind)
         assert file
+        if not ChangedRows("", {}, [file]).has_room_for([change.id for change in changes]):
+            raise WiderankError(f"over {MAX_CHANGED_ROWS:,} {kind} would have changed; replace the table")
         append_changes(store.storage, file, changes)
     return len(changes)
 

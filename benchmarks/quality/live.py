@@ -20,7 +20,8 @@ from benchmarks.common import ROOT, WORK, print_table, train, widerank
 from testbed.processes import Redis, Service, by_id
 from widerank_core.column import concat_rows
 from widerank_core.io.labelled import labelled_sources, read_labelled
-from widerank_core.io.rows import GROUP, LABEL, open_logs
+from widerank_core.io.logs import open_logs
+from widerank_core.io.rows import GROUP, LABEL
 from widerank_core.live.replay import Replay
 from widerank_core.live.state import LiveState
 from widerank_core.spec.loading import spec_from_mapping

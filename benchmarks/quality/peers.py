@@ -13,7 +13,8 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 from widerank_core.column import Column, concat_rows
 from widerank_core.io.labelled import labelled_sources, read_labelled
-from widerank_core.io.rows import LABEL, open_logs
+from widerank_core.io.logs import open_logs
+from widerank_core.io.rows import LABEL
 from widerank_core.spec.loading import spec_from_mapping
 
 _MOST_LIST_COLUMNS = 2000

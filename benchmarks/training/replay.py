@@ -13,7 +13,8 @@ import pyarrow.parquet as pq
 
 from benchmarks.common import ROOT, WORK, print_table
 from testbed.simulated import long_tailed
-from widerank_core.io.rows import open_logs, read_batches
+from widerank_core.io.logs import open_logs
+from widerank_core.io.rows import read_batches
 from widerank_core.live.replay import Replay
 from widerank_core.live.state import LiveState
 from widerank_core.spec.loading import spec_from_mapping

@@ -1,10 +1,10 @@
-"""A bound on the CPU time that parsing one request may take.
+"""Bounds on the work that parsing one request may take: its number of values, and CPU time.
 
-The limits on a request's size do not settle that alone: a date in words costs a thousand times a plain id.
+Its size does not settle the time: a date in words costs a thousand times a plain id.
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from typing import TypeVar
 
@@ -29,3 +29,8 @@ def check_parsing_budget() -> None:
     if (deadline := _deadline.get()) and time.thread_time() > deadline:
         reason = f"the request's values take over the limit of {MAX_PARSING_MS} ms to parse"
         raise BadRequest(None, f"{reason}; send fewer, or plainer ones such as ISO 8601 times", "limit")
+
+
+def value_count(text: bytes, separators: Iterable[bytes]) -> int:
+    """Of JSON, without decoding it. `separators` are those that split a text into a list's values."""
+    return sum(map(text.count, {b",", b"[", b"{", *separators}))

@@ -160,20 +160,25 @@ def score_bins(labels: Array, scores: Array, weights: Array) -> tuple[Array, Arr
     return sizes[used] / sizes.sum(), expected[used] / sizes[used], clicks[used] / sizes[used]
 
 
-def measure(labels: Array, logits: Array, weights: Array, groups: Array | None = None) -> Metrics:
+def measure(
+    labels: Array, logits: Array, weights: Array, groups: Array | None = None, as_shown: Array | None = None
+) -> Metrics:
+    """`as_shown` are the logits at the rows' positions, for the log loss and the calibration alone."""
     order = (-logits).argsort()  # Once, for all the metrics that rank.
-    labels, logits, weights = labels[order], logits[order], weights[order]
-    scores = sigmoid(logits)
-    rate, mean_score = (float(np.average(values, weights=weights)) for values in (labels, scores))
-    loss = float(np.average(log_losses(labels, logits), weights=weights))
+    labels, weights = labels[order], weights[order]
+    scores = sigmoid(logits[order])
+    as_shown = (logits if as_shown is None else as_shown)[order]
+    probabilities = sigmoid(as_shown)
+    rate, mean_score = (float(np.average(values, weights=weights)) for values in (labels, probabilities))
+    loss = float(np.average(log_losses(labels, as_shown), weights=weights))
     entropy = float(log_losses(np.array(rate), np.array(log_odds(rate)))) if 0 < rate < 1 else None
-    shares, bin_scores, bin_rates = score_bins(labels, scores, weights)
+    shares, bin_scores, bin_rates = score_bins(labels, probabilities, weights)
     metrics: Metrics = {
         "rows": len(labels),
         "auc": auc(labels, scores, weights),
         "log_loss": loss,
         "calibration": mean_score / rate if rate else None,
-        "calibration_slope": calibration_slope(labels, logits, weights),
+        "calibration_slope": calibration_slope(labels, as_shown, weights),
         "ece": float(shares @ np.abs(bin_scores - bin_rates)),
         "normalized_entropy": loss / entropy if entropy else None,
         "pr_auc": average_precision(labels, scores, weights),

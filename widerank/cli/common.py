@@ -64,4 +64,7 @@ def table(rows: Sequence[Sequence[object]]) -> str:
 
 
 def figures(values: Mapping[str, object]) -> str:
-    return table([("", name, value) for name, value in values.items()])
+    text = table([("", name, value) for name, value in values.items() if name != "loss_uses_position"])
+    if values.get("loss_uses_position"):
+        text += "\nLog loss and calibration allow for the logged position. The ranking metrics do not."
+    return text

@@ -42,6 +42,7 @@ EventOption = Annotated[
     str | None, typer.Option(metavar="NAME", help="One of the spec's events, in place of click.")
 ]
 ViewsOption = Annotated[Views, typer.Option(help="Whether only rankings with a view were shown.")]
+AllStoresOption = Annotated[bool, typer.Option("--all-stores", help="Take other stores' rankings too.")]
 
 
 def _seconds(flag: str, text: str) -> float:
@@ -60,13 +61,15 @@ def _moment(flag: str, text: str | None, default: float) -> float:
     raise WiderankError(f"{flag} {shown(text)} is not a time such as 2026-03-01 or 2026-03-01T06:00Z")
 
 
-def _period(window: str, since: str | None, until: str | None, views: Views) -> "Period":
+def _period(window: str, since: str | None, until: str | None, views: Views, store: str | None) -> "Period":
+    """Without a `store`, it takes every store's rankings."""
     from widerank_core.events.join import Period
+    from widerank_core.store.store import Store
 
     start, end = _moment("--since", since, -math.inf), _moment("--until", until, math.inf)
     if start > end:
         raise WiderankError("--since is later than --until")
-    return Period(_seconds("--window", window), start, end, views)
+    return Period(_seconds("--window", window), start, end, views, Store(store).state().id if store else "")
 
 
 @commands.command()
@@ -78,13 +81,15 @@ def dataset(
     until: UntilOption = None,
     event: EventOption = None,
     views: ViewsOption = "auto",
+    all_stores: AllStoresOption = False,
     store: StoreOption = DEFAULT_STORE,
     as_json: JsonOption = False,
 ) -> None:
     """Join logged impressions and clicks into training rows, as .parquet."""
     from widerank_training.feedback.dataset import write_dataset
 
-    summary = write_dataset(folders, _period(window, since, until, views), output, event)
+    period = _period(window, since, until, views, None if all_stores else store)
+    summary = write_dataset(folders, period, output, event)
     show(as_json, summary, f"Wrote {output}:\n{figures(summary)}")
 
 
@@ -100,6 +105,7 @@ def daily(
     ] = None,
     event: EventOption = None,
     views: ViewsOption = "auto",
+    all_stores: AllStoresOption = False,
     days_dir: Annotated[str, typer.Option(help="Keeps the rows of each version that went live.")] = "days",
     keep_logs: Annotated[
         str | None, typer.Option(help="Remove trained logs older than this, such as 30d.")
@@ -127,7 +133,7 @@ def daily(
     if keep is not None and keep < SHORTEST_RETENTION_SECONDS:
         raise WiderankError("--keep-logs must be at least 1h: a service may still write to a younger file")
     loaded = with_training_files(load_spec(spec, overrides or ()), data or ())
-    period = _period(window, since, None, views)
+    period = _period(window, since, None, views, None if all_stores else store)
     outcome, counts = DailyJob(
         loaded,
         Store(store),
@@ -188,7 +194,7 @@ def report(
     """Compare the arms of an experiment."""
     from widerank_training.feedback.experiments import experiment_report
 
-    result = experiment_report(folders, _period(window, since, until, views), number, event)
+    result = experiment_report(folders, _period(window, since, until, views, store), number, event)
     show(as_json, result, _in_words(result))
 
 

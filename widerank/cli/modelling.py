@@ -35,16 +35,17 @@ def init(
 ) -> None:
     """Draft a spec from a log."""
     from widerank_training.schema.draft import write_draft
-    from widerank_training.schema.live import suits_live_features
+    from widerank_training.schema.live import lacking_for_live_features
 
     if output.exists() and output.stat().st_size and not force:
         raise WiderankError(f"{output} exists; pass --force to replace it")
     draft = write_draft(files, label, overrides or (), output, live)
-    result = {"spec": str(output), "context": list(draft.context), "item": list(draft.item)}
+    context, item = list(draft.features("context")), list(draft.features("item"))
+    result = {"spec": str(output), "context": context, "item": item}
     lines = [f"Left out {name}: it {why}" for name, why in draft.left_out.items()]
-    if suits_live_features(draft) and not live:
+    if not (live or lacking_for_live_features(draft)):
         lines.append("The log has a time, a user and an item, so --live can add a history and counters.")
-    lines.append(f"Wrote {output} with {len(draft.context)} context and {len(draft.item)} item features.")
+    lines.append(f"Wrote {output} with {len(context)} context and {len(item)} item features.")
     show(
         as_json, result | {"left_out": draft.left_out}, "\n".join([*lines, f"Next: widerank train {output}"])
     )

@@ -57,12 +57,20 @@ def versions(store: StoreOption = DEFAULT_STORE, as_json: JsonOption = False) ->
             entry.get("created"),
             entry.get("training_rows"),
             *(entry.get("metrics", {}).get(name) for name in names),
+            f"of {entry['test_rows_of']}" if "test_rows_of" in entry else None,
             entry.get("verdict") and ("refused" if entry["verdict"]["refusals"] else "passed"),
             " ".join([entry["status"], entry.get("problem", "")]).strip(),
         )
         for entry in described
     ]
-    text = table([("version", "created", "rows", *names, "gate", "status"), *rows])
+    text = table([("version", "created", "rows", *names, "test_rows", "gate", "status"), *rows])
+    if len({entry.get("test_rows_of") for entry in described} - {None}) > 1:
+        text += (
+            "\nThese figures come from different rows, and do not compare. "
+            "`widerank evaluate FILE --against VERSION` measures two versions on the same rows."
+        )
+    if any(entry.get("metrics", {}).get("loss_uses_position") for entry in described):
+        text += "\nLog loss and calibration allow for the logged position, in versions that have one."
     show(as_json, described, text if rows else f"The store {store} has no versions.")
 
 

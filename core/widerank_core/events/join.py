@@ -19,6 +19,7 @@ from widerank_core.events.records import (
     FEEDBACK,
     IMPRESSIONS,
     MODELS,
+    STORES,
     Event,
     Impression,
     ServedModel,
@@ -35,6 +36,7 @@ COUNTED = (
     "rankings",
     "open_rankings",
     "rankings_without_shown_items",
+    "rankings_of_other_stores",
     "late_events",
     "duplicate_events",
     "unmatched_events",
@@ -45,7 +47,7 @@ _ENOUGH_TO_LEARN_FROM = 20  # Clicks.
 _TABLES = """
     CREATE TABLE lines (
         request_id VARCHAR, time DOUBLE, file BIGINT, start BIGINT, length BIGINT,
-        model VARCHAR, catalog VARCHAR, experiment BIGINT);
+        model VARCHAR, catalog VARCHAR, experiment BIGINT, store VARCHAR);
     CREATE TABLE events (
         request_id VARCHAR, id VARCHAR, event VARCHAR, time DOUBLE, position BIGINT, value DOUBLE)"""
 _SOURCES_BY_LAST_USE = "SELECT model, catalog FROM lines GROUP BY ALL ORDER BY max(time), model, catalog"
@@ -74,6 +76,7 @@ class Period:
     since: float = -math.inf
     until: float = math.inf
     views: Views = "auto"  # Whether a ranking without a view was not shown.
+    store: str = ""  # An id. If that store has served into the folders, other stores' rankings are left out.
     now: float = field(default_factory=time.time)
 
     @property
@@ -96,13 +99,20 @@ class Join:
         self.models: dict[str, ServedModel] = {}  # In the order of their last use, like `catalogs`.
         self.catalogs: list[str] = []
         self.experiments: set[int] = set()
+        self.stores: set[str] = set()  # Those that the rankings name.
+        has_served = period.store and any(f.exists(f.local / STORES / period.store) for f in folders)
+        self._admitted_stores = {"", period.store} if has_served else None
         self._events_seen: set[str] = set()
         self.needs_views = period.views == "required"
         self._files = files_since(self.folders, IMPRESSIONS, period.since)
 
     def require_event(self, event: str, also: Iterable[str] = ()) -> None:
         """Call it after `index`. A misspelt event would look like one that never happens."""
-        known = [CLICK, *also, *(name for model in self.models.values() for name in model.spec.events)]
+        known = [
+            CLICK,
+            *also,
+            *(name for model in self.models.values() for name in model.spec.further_events),
+        ]
         if event not in [*known, *self._events_seen] and self.models:
             hint = suggestion(event, known) or " List it under `events` in the spec."
             raise WiderankError(f"--event {shown(event)} is no event of the versions that served.{hint}")
@@ -120,6 +130,8 @@ class Join:
         connection.execute(_TABLES)
         insert_rows(connection, "lines", self._lines(note))
         insert_rows(connection, "events", self._events())
+        self.counts["rankings_of_other_stores"] = _drop_rankings(connection, "file IS NULL")
+        self.stores = _distinct(connection, "lines", "store") - {""}
         for model, catalog in connection.execute(_SOURCES_BY_LAST_USE).fetchall():
             self.models.pop(model, None)
             self.models[model] = read_record(self.source(MODELS, f"{model}.json"), ServedModel)
@@ -131,13 +143,22 @@ class Join:
             self.needs_views = _number(connection, _CLICKED_WITH_VIEWS) > 0.5
         _drop_click_only_positions(connection)
 
+    def keep_experiment(self, connection: Database, number: int) -> None:
+        """Call it after `index`. From then on, only that experiment's rankings are given and counted."""
+        _drop_rankings(connection, f"experiment IS DISTINCT FROM {number:d}")
+        self.stores = _distinct(connection, "lines", "store") - {""}
+
     def _lines(self, note: Callable[[Impression], None]) -> Iterator[tuple[Any, ...]]:
         for number, path in enumerate(self._files):
             for place, line in records(path, Impression, self.counts):
-                if self.period.since <= line.time < self.period.until:
+                if not self.period.since <= line.time < self.period.until:
+                    continue
+                is_admitted = not self._admitted_stores or line.store in self._admitted_stores
+                if is_admitted:
                     note(line)
-                    experiment = line.assignment.experiment if line.assignment else None
-                    yield line.request_id, line.time, number, *place, line.model, line.catalog, experiment
+                experiment = line.assignment.experiment if line.assignment else None
+                sources = line.model, line.catalog, experiment, line.store
+                yield line.request_id, line.time, number if is_admitted else None, *place, *sources
 
     def _events(self) -> Iterator[tuple[Any, ...]]:
         """Those whose request id dates from the period. One with a foreign id goes by its own time."""
@@ -171,6 +192,14 @@ class Join:
 
 def _number(connection: Database, query: str) -> Any:
     return connection.execute(query).fetchall()[0][0] or 0
+
+
+def _drop_rankings(connection: Database, condition: str) -> int:
+    """With their events. Returns their number."""
+    connection.execute(
+        f"DELETE FROM events WHERE request_id IN (SELECT request_id FROM lines WHERE {condition})"
+    )
+    return int(_number(connection, f"DELETE FROM lines WHERE {condition}"))
 
 
 def _distinct(connection: Database, table: str, column: str) -> set[Any]:

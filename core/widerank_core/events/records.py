@@ -4,6 +4,7 @@ impressions/*.jsonl   one Impression per line
 feedback/*.jsonl      one Event per line
 models/*.json         the ServedModel that an impression names
 catalogs/*.parquet    the catalog that an impression names, as the store held it
+stores/*              an empty file for each store that has served into the folder
 readers/*.json        for each store that `daily` trains, the time from which it still needs the rankings
 state/*/              for each model: changes to its tables, deleted users, and marks of the live state
 removed.json          how far `daily --keep-logs` has removed them
@@ -21,11 +22,10 @@ from widerank_core.records import Record
 from widerank_core.spec.schema import Spec
 from widerank_core.store.migrations import migrate_served_model
 
-LOG_FORMAT = 2
+LOG_FORMAT = 3
 IMPRESSIONS, FEEDBACK, MODELS, CATALOGS, READERS = "impressions", "feedback", "models", "catalogs", "readers"
+STORES = "stores"
 IN_USE = "state/in-use"  # What a service writes to a bucket as it starts.
-
-PERIOD_KEY = b"widerank period"
 
 ItemId = str | int | float
 Arm = Literal["control", "treatment"]
@@ -74,6 +74,7 @@ class Impression(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True)
     scores: msgspec.Raw
     counters: dict[str, list[list[float]]] = {}  # Those of the items: a value for each of `candidates`.
     degraded: bool = False
+    store: str = ""  # Its id. Formats 1 and 2 named none.
 
 
 class Event(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
@@ -115,8 +116,3 @@ def request_time(request_id: str) -> float | None:
 def new_request_id(now: float) -> str:
     """32 hex digits that start with the time, so that feedback tells which day's impression it is for."""
     return f"{round(now * 1000):012x}{_random.getrandbits(80):020x}"
-
-
-def period_metadata(since: float, until: float) -> dict[bytes, str]:
-    """For a Parquet file that holds the rankings of this period."""
-    return {PERIOD_KEY: f"{max(since, 0)!r} {until!r}"}

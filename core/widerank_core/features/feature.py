@@ -62,6 +62,7 @@ class Feature(Section):
 
     type: str
     inline: bool = False
+    known_before: bool = False  # The user vouches that it is no leak, whatever the checks suspect.
 
     json_schema: ClassVar[dict[str, Any]]  # Of a value in a request, with `examples`.
     field_types: ClassVar[tuple[Any, ...]]  # The classes of its fields.

@@ -7,6 +7,7 @@ import numpy as np
 
 from widerank_core.budget import check_parsing_budget
 from widerank_core.column import Array, Column, Table, row_count, slice_rows
+from widerank_core.errors import BadRequest
 from widerank_core.features.crosses import keys_for_crosses, split_by_cross_terms
 from widerank_core.features.vocabulary import KeyIndex
 from widerank_core.inference.candidates import Candidates
@@ -17,6 +18,7 @@ from widerank_core.inference.loaded_version import LoadedVersion
 from widerank_core.inference.number_shares import NumberShares, separable_numbers
 from widerank_core.inference.parallel import ParallelRunner
 from widerank_core.inference.request_parser import Declared
+from widerank_core.limits import MAX_BODY_BYTES, MAX_CATALOG_VALUES, MAX_REQUEST_VALUES
 from widerank_core.sources.resolver import Resolver
 
 _FILL_ROWS = 512
@@ -30,8 +32,7 @@ class _Uncached:
     table: Table
     is_unknown: Array
     will_return: Array
-    # Of those that only the catalog's changes describe.
-    is_deleted: dict[int, bool] = field(default_factory=dict)
+    upserted: list[int] = field(default_factory=list)  # The places of those that only a change describes.
     # If `table` holds only numbers: the same candidates without them, and the values that those have instead.
     base: "PendingItems | None" = None
     base_numbers: Table = field(default_factory=dict)
@@ -61,6 +62,10 @@ def _uncached(rows: Array, tags: Array | None, resolver: Resolver, names: Iterab
     return _Uncached(rows, tags, resolver.features(names), resolver.is_unknown(), resolver.is_catalog_only())
 
 
+def _too_many_stored(what: str, limit: str) -> BadRequest:
+    return BadRequest("candidates", f"their {what} hold more than the limit of {limit}; send fewer", "limit")
+
+
 class ItemSide:
     def __init__(
         self, loaded: LoadedVersion, catalog: Table, runner: ParallelRunner, cache_bytes: int
@@ -68,6 +73,9 @@ class ItemSide:
         self._loaded, self._spec, self._model, self._runner = loaded, loaded.spec, loaded.model, runner
         self._catalog = catalog
         self._index = KeyIndex(catalog[str(self._spec.item_id)].values if catalog else np.empty(0, np.uint64))
+        lengths = (column.lengths for column in catalog.values() if column.offsets is not None)
+        self._row_values = sum(lengths, np.zeros(row_count(catalog), np.int64))
+        self._longest_row = int(self._row_values.max(initial=0))
         self.counters = [d for d in loaded.live_features if d.name in self._spec.item]
         blank = self._outputs_for({name: feature.missing(1) for name, feature in self._spec.item.items()})
         self._cache = ItemCache(blank.arrays(), cache_bytes)
@@ -78,6 +86,7 @@ class ItemSide:
         self, candidates: Candidates, declared: Declared, now: float, is_explained: bool
     ) -> PendingItems:
         """The cache holds only the sum of an item's wide terms, so an explanation goes past it."""
+        self._check_stored_values(candidates)
         tags = None if is_explained or candidates.columns else candidates.tags
         cached, rows = (None, np.arange(len(candidates.keys))) if tags is None else self._cache.get(tags)
         if not len(rows):
@@ -93,9 +102,22 @@ class ItemSide:
         else:
             uncached = _uncached(rows, tags, self._resolver(keys, inline, now), self._spec.item)
         for place, row in enumerate(rows.tolist() if candidates.changed else ()):
-            if (changed := candidates.changed.get(row)) and not candidates.sends_features(row):
-                uncached.is_deleted[place], uncached.will_return[place] = changed.is_deleted, True
+            if row in candidates.changed and not candidates.sends_features(row):
+                uncached.upserted.append(place)
+                uncached.will_return[place] = True
         return PendingItems(cached, uncached, is_explained)
+
+    def _check_stored_values(self, candidates: Candidates) -> None:
+        """A short list of ids can stand for a great many values."""
+        changes = candidates.changed.values()
+        if sum(len(change.features) for change in changes) > MAX_BODY_BYTES:
+            raise _too_many_stored("changes", f"{MAX_BODY_BYTES:,} bytes")
+        if sum(change.values for change in changes) > MAX_REQUEST_VALUES:
+            raise _too_many_stored("changes", f"{MAX_REQUEST_VALUES:,} values")
+        if self._longest_row * len(candidates.keys) > MAX_CATALOG_VALUES:
+            places = self._index.find(candidates.keys)
+            if self._row_values[places[places >= 0]].sum() > MAX_CATALOG_VALUES:
+                raise _too_many_stored("lists in the catalog", f"{MAX_CATALOG_VALUES:,} values")
 
     def _base(self, keys: Array, inline: Inline, now: float) -> PendingItems:
         cached, rows = self._cache.get(tags := keys ^ inline.hashes())
@@ -125,8 +147,7 @@ class ItemSide:
         else:
             outputs = self._compute(uncached.table, len(uncached.rows), indices, pending.is_explained)
             outputs.is_unknown = uncached.is_unknown
-        if uncached.is_deleted:
-            outputs.is_unknown[list(uncached.is_deleted)] = list(uncached.is_deleted.values())
+        outputs.is_unknown[uncached.upserted] = False
         if uncached.tags is not None:
             self._cache.put(uncached.tags, outputs.arrays(), uncached.will_return)
         if not pending.cached:

@@ -12,6 +12,7 @@ from uuid import UUID
 import msgspec
 import numpy as np
 
+from widerank_core.budget import value_count
 from widerank_core.errors import BadRequest, shown, suggestion
 from widerank_core.events.records import Candidate, ItemId
 from widerank_core.limits import MAX_CANDIDATES, MAX_NESTING, MAX_REQUEST_VALUES
@@ -77,8 +78,7 @@ def decode(
 
     `separators` are those that split a text into a list's values.
     """
-    marks = {b",", b"[", b"{", *separators}
-    if len(body) > MAX_REQUEST_VALUES and sum(map(body.count, marks)) > MAX_REQUEST_VALUES:
+    if len(body) > MAX_REQUEST_VALUES and value_count(body, separators) > MAX_REQUEST_VALUES:
         raise BadRequest(
             None, f"the request holds more than the limit of {MAX_REQUEST_VALUES:,} values", "limit"
         )

@@ -65,7 +65,14 @@ class Ranking:
 
     @classmethod
     def of(cls, candidates: Candidates, scores: Array, top_k: int | None, is_unknown: Array) -> "Ranking":
-        order = _best_first(scores if candidates.bids is None else scores * candidates.bids, top_k)
+        values = scores if candidates.bids is None else scores * candidates.bids
+        deleted = [row for row, change in candidates.changed.items() if change.is_deleted]
+        if deleted:
+            kept = np.delete(np.arange(len(values)), deleted)
+            order = kept[_best_first(values[kept], top_k)]
+            is_unknown[deleted] = True
+        else:
+            order = _best_first(values, top_k)
         return cls(candidates.ids, scores, order, candidates.distinct_ids(is_unknown))
 
     def entries(self) -> list[Entry]:

@@ -9,7 +9,6 @@ import numpy as np
 
 from widerank_core.column import Array, Table
 from widerank_core.errors import BadRequest, BadValue, shown, suggestion
-from widerank_core.features.kinds.category import category_keys
 from widerank_core.hashing import MISSING_KEY, scramble
 from widerank_core.inference.candidates import Candidates
 from widerank_core.inference.inline import Inline
@@ -34,7 +33,7 @@ class RequestParser:
         if not (name := self._spec.user_id):
             return MISSING_KEY
         try:
-            return np.uint64(category_keys([context.get(name)])[0])
+            return np.uint64(self._spec.context[name].parse([context.get(name)]).values[0])
         except BadValue as error:
             raise BadRequest(f"context.{name}", str(error)) from None
 

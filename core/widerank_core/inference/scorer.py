@@ -59,6 +59,7 @@ class Scorer:
     ) -> None:
         self.loaded, self.spec, self.tables = loaded, loaded.spec, Tables(loaded.spec, tables or TableFiles())
         self.state = state or FrozenState(loaded.live_state)
+        self.store_id = ""  # For the log.
         self.declared: Declared = declared or {"context": (), "item": ()}
         self._model, self._runner = loaded.model, runner or ParallelRunner()
         self.items = ItemSide(loaded, self.tables.items, self._runner, int(item_cache_mb * 2**20))

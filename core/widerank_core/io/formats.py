@@ -24,14 +24,21 @@ _BY_ENDING: dict[str, Format] = {
     ".parquet": "parquet",
     ".pq": "parquet",
 }
-_UNREADABLE = re.compile(r"\.(xlsx?|ods|zip|xz|7z|tar|tgz|orc|avro|snappy|deflate|lz4|lzo)")
+_WORKBOOK = re.compile(r"\.(xls[xmb]?|ods|numbers)")
+_WORKBOOK_START = re.compile(
+    rb"\xd0\xcf\x11\xe0|PK\x03\x04.{26}(\[Content_Types|_rels/|docProps/|xl/|mimetype)", re.DOTALL
+)
+_UNREADABLE = re.compile(r"\.(zip|xz|7z|tar|tgz|orc|avro|snappy|deflate|lz4|lzo)")
 _UNREADABLE_STARTS = {rb"ORC[^\w ,;|]": ".orc", rb"Obj\x01": ".avro", rb"PK\x03\x04": ".zip"}
 
 
-def open_files(
-    paths: Sequence[Path], data: Data, wanted: Sequence[str], tables: Sequence[SideTable] = ()
-) -> list[LogFile]:
+def open_files(paths: Sequence[Path], data: Data, wanted: Sequence[str]) -> list[LogFile]:
     """All at once, so that a column of `wanted` that the last one lacks stops a job at its start."""
+    return with_columns(open_unchecked(paths, data, wanted), wanted)
+
+
+def open_unchecked(paths: Sequence[Path], data: Data, wanted: Sequence[str]) -> list[LogFile]:
+    """`wanted` only helps to find each header. Empty files are left out, unless all are."""
     files = []
     for number, path in enumerate(paths, 1):
         try:
@@ -39,6 +46,13 @@ def open_files(
         except EmptyFile:
             if not files and number == len(paths):
                 raise
+    return files
+
+
+def with_columns(
+    files: list[LogFile], wanted: Sequence[str], tables: Sequence[SideTable] = ()
+) -> list[LogFile]:
+    """A file that lacks one is joined to the tables, and refused if they lack it too."""
     files = [
         JoinedFile(file, tables) if tables and None in map(file.find, wanted) else file for file in files
     ]
@@ -59,8 +73,12 @@ def tables_of(spec: Spec) -> list[SideTable]:
             raise WiderankError(f"the log lacks a column, and there is no file {name} to take it from")
         return open_files([path], as_table(spec.data), [id_column])[0]
 
-    named = ((spec.data.users, spec.user_id), (spec.data.items, spec.item_id))
-    return [SideTable(column, partial(opened, name, column)) for name, column in named if name and column]
+    named = ((spec.data.users, spec.user_id, spec.anonymous), (spec.data.items, spec.item_id, ()))
+    return [
+        SideTable(column, partial(opened, name, column), anonymous)
+        for name, column, anonymous in named
+        if name and column
+    ]
 
 
 def _open(path: Path, data: Data, wanted: Sequence[str]) -> LogFile:
@@ -77,9 +95,11 @@ def _open(path: Path, data: Data, wanted: Sequence[str]) -> LogFile:
 
 def _format_of(path: Path) -> Format:
     ending = (path.with_suffix("") if path.suffix.lower() in COMPRESSIONS else path).suffix.lower()
+    start = opening_bytes(path)
+    if _WORKBOOK.fullmatch(ending) or _WORKBOOK_START.match(start):
+        raise WiderankError(f"{path} is a spreadsheet's workbook; save its sheet as CSV, and pass that")
     if ending in _BY_ENDING:
         return _BY_ENDING[ending]
-    start = opening_bytes(path)
     ending = next((name for mark, name in _UNREADABLE_STARTS.items() if re.match(mark, start)), ending)
     if _UNREADABLE.fullmatch(ending):
         raise WiderankError(f"{path}: cannot read {ending} files; use CSV, TSV, JSON Lines or Parquet")

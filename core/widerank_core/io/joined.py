@@ -8,12 +8,15 @@ import numpy as np
 import pyarrow as pa
 
 from widerank_core.column import Array
-from widerank_core.errors import BadValue, WiderankError
-from widerank_core.features.kinds.category import Category
+from widerank_core.errors import BadValue, WiderankError, shown
+from widerank_core.features.kinds.category import Category, category, category_keys
 from widerank_core.features.vocabulary import find
 from widerank_core.hashing import MISSING_KEY
-from widerank_core.io.cells import ArrowCells
+from widerank_core.io.cells import ArrowCells, python_values
 from widerank_core.io.log_file import LogFile
+
+_NOTABLY_UNMATCHED = 0.05  # As a share of the log's rows that have an id.
+_IDS_COMPARED = 200
 
 
 @dataclass
@@ -22,6 +25,10 @@ class SideTable:
 
     id_column: str
     open: Callable[[], LogFile]
+    anonymous: Sequence[str] = ()
+    _rows: int = 0
+    _unmatched: int = 0
+    _unmatched_id: str = ""
 
     @cached_property
     def file(self) -> LogFile:
@@ -34,16 +41,61 @@ class SideTable:
             raise WiderankError(f"{self.file.path} has no rows")
         return list(map(pa.concat_arrays, zip(*batches, strict=True)))
 
+    @property
+    def _ids(self) -> pa.Array:
+        return self._cells[self.file.require(self.id_column)]
+
     @cached_property
     def _index(self) -> tuple[Array, Array]:
-        keys = id_keys(self.file, self.id_column, self._cells[self.file.require(self.id_column)], 0)
+        keys = id_keys(self.file, self.id_column, self._ids, 0)
         order = sorted_ids(keys, self.id_column, self.file.locate)
         return keys[order], order
 
-    def cells(self, place: int, keys: Array) -> pa.Array:
-        """Null for an id that the table lacks."""
-        places = find(self._index[0], keys)
-        return self._cells[place].take(pa.array(self._index[1][places], mask=places < 0))
+    @cached_property
+    def _ids_by_loose_spelling(self) -> dict[str, str]:
+        return {_loosely(text): text for text in map(category, python_values(self._ids))}
+
+    def rows_of(self, ids: pa.Array, keys: Array) -> pa.Array:
+        """The table's row for each of the log's ids, and null for one that it lacks."""
+        sorted_keys, order = self._index
+        has_id = ~np.isin(keys, category_keys(["", *self.anonymous]))
+        places = np.where(has_id, find(sorted_keys, keys), -1)
+        unmatched = np.flatnonzero(has_id & (places < 0))
+        self._rows += int(has_id.sum())
+        self._unmatched += len(unmatched)
+        if len(unmatched) > 0.01 * len(keys):
+            spread = unmatched[:: len(unmatched) // _IDS_COMPARED + 1]
+            self._refuse_respelled(list(map(category, python_values(ids.take(spread)))))
+        return pa.array(order[places], mask=places < 0)
+
+    def _refuse_respelled(self, unmatched: list[str]) -> None:
+        self._unmatched_id = unmatched[0]
+        respelled = [text for text in unmatched if _loosely(text) in self._ids_by_loose_spelling]
+        if len(respelled) > len(unmatched) / 2:
+            twin = self._ids_by_loose_spelling[_loosely(respelled[0])]
+            raise WiderankError(
+                f"{self._mismatch(respelled[0], twin)}. One side has lost leading zeros or changed the "
+                "letter case, as spreadsheets do; export its ids again, as text"
+            )
+
+    def remarks(self) -> list[str]:
+        if self._unmatched <= _NOTABLY_UNMATCHED * self._rows:
+            return []
+        own = category(python_values(self._ids[:1])[0])
+        return [f"Warning: {self._mismatch(self._unmatched_id, own)}. Their features from it are missing."]
+
+    def _mismatch(self, of_log: str, of_table: str) -> str:
+        return (
+            f"{self._unmatched / self._rows:.0%} of the log's rows match no {self.id_column} in "
+            f"{self.file.path}: the log has {shown(of_log)}, and the table {shown(of_table)}"
+        )
+
+    def cells(self, place: int, rows: pa.Array) -> pa.Array:
+        return self._cells[place].take(rows)
+
+
+def _loosely(text: str) -> str:
+    return text.casefold().lstrip("0")
 
 
 class JoinedFile(LogFile):
@@ -58,26 +110,30 @@ class JoinedFile(LogFile):
                     self._joined[len(self.columns)] = table, place
                     self.columns.append(name)
                     self.types.append(table.file.types[place])
-        self.nested, self.joined, self._partition_values = (
-            log.nested,
-            set(self.columns[len(log.columns) :]),
-            [],
-        )
+        self.nested = log.nested
+        self.holds_impressions = log.holds_impressions
+        self.joined = set(self.columns[len(log.columns) :])
+        self._tables = tables
+        self._partition_values = []
 
     def _own_batches(self, places: Sequence[int]) -> Iterator[list[pa.Array]]:
-        ids = {
-            name: self._log.require(name)
-            for name in {self._joined[p][0].id_column for p in places if p in self._joined}
-        }
-        own, first_row = sorted({*ids.values(), *places} - self._joined.keys()), 0
+        joined = {place: self._joined[place] for place in places if place in self._joined}
+        tables = {self._log.require(table.id_column): table for table, _ in joined.values()}
+        own = sorted({*tables, *places} - joined.keys())
+        first_row = 0
         for arrays in self._log.batches(own):
             cells = dict(zip(own, arrays, strict=True))
-            keys = {name: id_keys(self._log, name, cells[place], first_row) for name, place in ids.items()}
-            for place in self._joined.keys() & places:
-                table, column = self._joined[place]
-                cells[place] = table.cells(column, keys[table.id_column])
+            rows = {}
+            for place, table in tables.items():
+                keys = id_keys(self._log, table.id_column, cells[place], first_row)
+                rows[table.id_column] = table.rows_of(cells[place], keys)
+            for place, (table, column) in joined.items():
+                cells[place] = table.cells(column, rows[table.id_column])
             yield [cells[place] for place in places]
             first_row += len(arrays[0])
+
+    def remarks(self) -> list[str]:
+        return self._log.remarks() + [remark for table in self._tables for remark in table.remarks()]
 
     def locate(self, row: int) -> str:
         return f"{self._log.locate(row)} (or its row in a joined table)"

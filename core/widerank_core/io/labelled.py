@@ -9,10 +9,9 @@ import numpy as np
 from widerank_core.column import Array, Column
 from widerank_core.errors import BadValue, WiderankError, shown
 from widerank_core.features.feature import each
-from widerank_core.features.kinds.boolean import Boolean
-from widerank_core.features.kinds.category import Category, category
+from widerank_core.features.kinds.boolean import Boolean, flag_text
+from widerank_core.features.kinds.category import Category
 from widerank_core.features.kinds.number import Number
-from widerank_core.features.kinds.time import Time
 from widerank_core.io.cells import ArrowCells, python_values
 from widerank_core.io.layouts import ranking_in
 from widerank_core.io.log_file import LogFile
@@ -21,6 +20,7 @@ from widerank_core.io.rows import (
     GROUP,
     LABEL,
     POSITION,
+    REQUEST,
     TIME,
     WEIGHT,
     ParsedBatch,
@@ -35,14 +35,14 @@ def labelled_sources(spec: Spec) -> dict[str, Source]:
     sources = feature_sources(spec)
     sources[LABEL] = Source(spec.label.column, lambda cells: cells.apply(partial(labels, spec.label)))
     if spec.label.out_of:
-        sources[LABEL], sources[IMPRESSIONS] = (
-            Source(spec.label.column, _counts),
-            Source(spec.label.out_of, _counts),
-        )
+        sources[LABEL] = Source(spec.label.column, _counts)
+        sources[IMPRESSIONS] = Source(spec.label.out_of, _counts)
     if spec.time:
-        sources[TIME] = Source(spec.time.column, Time(format=spec.time.format).parse_cells)
+        sources[TIME] = Source(spec.time.column, spec.time.feature.parse_cells)
     if spec.group:
-        sources[GROUP] = Source(spec.group, Category().parse_cells)
+        sources[GROUP] = Source(spec.group, spec.ids_in(spec.group).parse_cells)
+    if spec.request:
+        sources[REQUEST] = Source(spec.request, Category().parse_cells)
     if spec.weight:
         sources[WEIGHT] = Source(spec.weight, _weights)
     if spec.position:
@@ -82,7 +82,7 @@ def labels(label: Label, values: Sequence[Any]) -> Column:
         text.casefold(): 1.0 for text in label.positive
     }
     return Column(
-        np.array([classes.get(text.casefold(), np.nan) for text in each(category, values)], np.float32)
+        np.array([classes.get(text.casefold(), np.nan) for text in each(flag_text, values)], np.float32)
     )
 
 
@@ -121,7 +121,9 @@ def read_labelled(
 def _with_sound_labels(
     files: Sequence[LogFile], label: Label, sources: dict[str, Source]
 ) -> Iterator[ParsedBatch]:
-    strays, example = 0, ""
+    strays = 0
+    example = ""
+    advice = "If the column counts clicks, set label.out_of"
     origins = _position_origins(files, sources[POSITION]) if POSITION in sources else [1] * len(files)
     for file, origin in zip(files, origins, strict=True):
         for batch in read_batches(file, sources):
@@ -131,6 +133,8 @@ def _with_sound_labels(
             if len(rows) and not strays:
                 value = batch.raw(LABEL, rows[:1])[0]
                 where = file.locate(batch.first_row + int(rows[0]))
+                if value is None:
+                    advice = 'If an empty cell means no click, list "" under label.negative'
                 example = (
                     f"{where}, column {label.column}: {'an empty cell' if value is None else shown(value)}"
                 )
@@ -141,7 +145,7 @@ def _with_sound_labels(
         raise WiderankError(
             f"{example} is neither positive ({', '.join(label.positive)}) nor negative "
             f"({', '.join(label.negative)}). {strays:,} row(s) have such a label; mend them, or list the "
-            "values under label.positive and label.negative. If the column counts clicks, set label.out_of"
+            f"values under label.positive and label.negative. {advice}"
         )
 
 

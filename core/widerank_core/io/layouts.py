@@ -5,6 +5,7 @@ import re
 _LIBSVM = re.compile(r"[+-]?[0-9.]+(?: (?:qid|[0-9]+)(?::[0-9.eE+-]+){1,2}){2}")
 _LABELLED_ITEMS = re.compile(r"(?:^|[\t,\"])\w+-[01](?: \w+-[01])++\"?\s*$")
 _GUIDE = 'The guide\'s "Logs of another shape" has the few lines of DuckDB that flatten it.'
+TWO_FILES = 'If impressions and clicks are in two files, the guide\'s "Logs of another shape" joins them.'
 _ONE_ROW_PER_RANKING = (
     "holds a list, as in a log with one row for each ranking. Widerank needs one for each shown item. "
     + _GUIDE

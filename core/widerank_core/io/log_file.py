@@ -8,6 +8,7 @@ import duckdb
 import pyarrow as pa
 
 from widerank_core.errors import BadValue, WiderankError, shown, suggestion
+from widerank_core.io.layouts import TWO_FILES
 from widerank_core.io.names import find_column, folded
 from widerank_core.io.paths import partitions_of
 
@@ -27,6 +28,7 @@ class LogFile(ABC):
     decimal = "."
     nested: Collection[str] = ()  # The columns that are fields of another one, such as geo.country.
     joined: Collection[str] = ()  # The columns that come from a table of users or items.
+    holds_impressions = False  # True where that is certain, whatever the spec says of its other files.
 
     def __init__(self, path: Path, columns: list[str], types: list[pa.DataType]) -> None:
         own = set(map(folded, columns))
@@ -51,6 +53,10 @@ class LogFile(ABC):
                 by_place[place] = pa.repeat(pa.scalar(value, pa.string()), len(arrays[0]))
             yield [by_place[place] for place in places]
 
+    def remarks(self) -> list[str]:
+        """What the user should know of how it was read, once it has been."""
+        return []
+
     def find(self, name: str) -> int | None:
         try:
             return find_column(name, self.columns)
@@ -61,6 +67,7 @@ class LogFile(ABC):
         place = self.find(name)
         if place is None:
             hint = suggestion(name, self.columns) or self._what_it_has()
+            hint += f" {TWO_FILES}" if "click" in name.lower() else ""
             raise WiderankError(f"{self.path} has no column {shown(name)}.{hint}")
         return place
 

@@ -14,6 +14,7 @@ from widerank_core.io.database import Database, database, stream
 from widerank_core.io.log_file import READ_ERRORS, LogFile
 
 DECIMAL_KEY = b"decimal"  # In a catalog's metadata: the decimal mark of the file that it came from.
+_PERIOD_KEY = b"widerank period"  # In the metadata of a file that `dataset` wrote.
 _FILE = "FROM read_parquet($1, hive_partitioning = false)"
 
 
@@ -24,6 +25,7 @@ class ParquetFile(LogFile):
             schema = connection.sql(f"{_FILE} LIMIT 0", params=[self._pattern]).to_arrow_table().schema
             metadata = pq.read_schema(path).metadata or {}
         self.decimal = "," if metadata.get(DECIMAL_KEY) == b"," else "."
+        self.holds_impressions = _PERIOD_KEY in metadata
         columns, types = schema.names, schema.types
         self._routes = [[place] for place in range(len(columns))]  # A column's place, then its fields'.
         for name, kind, route in zip(columns, types, self._routes, strict=True):  # They grow as we go.
@@ -54,3 +56,18 @@ class ParquetFile(LogFile):
 
     def locate(self, row: int) -> str:
         return f"{self.path} row {row + 1}"
+
+
+def period_metadata(since: float, until: float) -> dict[bytes, str]:
+    """For a file that holds the logged rankings of this period."""
+    return {_PERIOD_KEY: f"{max(since, 0)!r} {until!r}"}
+
+
+def logged_period(path: Path) -> tuple[float, float] | None:
+    """Of a file that `dataset` wrote."""
+    is_parquet = path.suffix.lower() in (".parquet", ".pq") and path.stat().st_size
+    metadata = (pq.read_schema(path).metadata or {}) if is_parquet else {}
+    if _PERIOD_KEY not in metadata:
+        return None
+    since, until = map(float, metadata[_PERIOD_KEY].split())
+    return since, until

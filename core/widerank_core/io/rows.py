@@ -1,8 +1,7 @@
 """A log's rows as the spec reads them: batches of parsed columns."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,12 +12,16 @@ from widerank_core.column import Array, Column, Table
 from widerank_core.errors import BadValue, WiderankError
 from widerank_core.io.cells import ArrowCells, python_values
 from widerank_core.io.database import BATCH_ROWS
-from widerank_core.io.formats import open_files, tables_of
 from widerank_core.io.log_file import LogFile
 from widerank_core.spec.schema import Spec
 
 # No feature's name starts with "#".
-LABEL, WEIGHT, TIME, GROUP, POSITION = "#label", "#weight", "#time", "#group", "#position"
+LABEL = "#label"
+WEIGHT = "#weight"
+TIME = "#time"
+GROUP = "#group"
+POSITION = "#position"
+REQUEST = "#request"
 SAMPLING_WEIGHT = "#sampling weight"  # How many rows one stands for, in a sample that favours a class.
 
 _BATCH_BYTES = 2**25
@@ -56,11 +59,6 @@ class ParsedBatch:
         return python_values(
             self.cells[self.places[name]].take(rows if self.origins is None else self.origins[rows])
         )
-
-
-def open_logs(paths: Sequence[Path], spec: Spec, sources: dict[str, Source]) -> list[LogFile]:
-    wanted = [source.column for source in sources.values() if source.required]
-    return open_files(paths, spec.data, wanted, tables_of(spec))
 
 
 def read_batches(

@@ -22,6 +22,8 @@ class Outcomes:
     times: Array
     impressions: Array
     events: dict[str, Array]
+    # What counters take, where it differs. An event moves a rate only once the impressions are known.
+    counted_events: dict[str, Array] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +78,7 @@ class Definition:
                 (amounts[rows] > 0) & (values != MISSING_KEY),
             )
         else:
+            amounts = (outcomes.counted_events or outcomes.events)[self.event]
             pairs = np.stack([outcomes.impressions, amounts], axis=1)[rows := keys.owners]
             terms, values, counts = keys.values, pack_counts(pairs), pairs.any(axis=1)
         return as_entries(owners, terms, outcomes.times[rows], values).compress(

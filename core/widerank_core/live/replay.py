@@ -17,12 +17,14 @@ from widerank_core.features.crosses import cross_keys
 from widerank_core.hashing import scramble
 from widerank_core.io.cells import ArrowCells
 from widerank_core.io.labelled import outcome_sources
+from widerank_core.io.logs import open_logs
 from widerank_core.io.rolled_up import IMPRESSIONS
-from widerank_core.io.rows import TIME, Source, open_logs, read_batches
+from widerank_core.io.rows import TIME, Source, read_batches
 from widerank_core.io.table_files import append_table, read_table, read_tables
 from widerank_core.live.definitions import Definition, Outcomes, definitions, source_features
 from widerank_core.live.entries import NO_ENTRIES, OWNER, places_of, replaced, times_of
 from widerank_core.live.state import LiveState
+from widerank_core.live.stray_times import StrayTimes
 from widerank_core.live.timeline import Timeline, folded
 from widerank_core.progress import progress_bar
 from widerank_core.sources.resolver import Supplied, first_supplied
@@ -35,7 +37,10 @@ _MOST_LAST_ROWS = 100
 
 
 class Replay:
-    """`served_until` is the end of the period that the files cover, if `dataset` wrote them."""
+    """`served_until` is the end of the period that the files cover, if `dataset` wrote them.
+
+    The rows of `ignored_users` get values, but add nothing.
+    """
 
     def __init__(
         self,
@@ -44,8 +49,14 @@ class Replay:
         start: LiveState,
         folder: Path,
         served_until: float | None = None,
+        ignored_users: Sequence[int] = (),
     ) -> None:
-        self._spec, self._folder, self._definitions = spec, folder, definitions(spec)
+        self._spec = spec
+        self._folder = folder
+        self._definitions = definitions(spec)
+        self._served_until = served_until
+        self._ignored_users = np.array(ignored_users, np.uint64)
+        self.stray_times = StrayTimes()
         self.end = LiveState()
         if self._definitions:
             folder.mkdir()
@@ -55,7 +66,7 @@ class Replay:
             stretches = self._deal(
                 np.unique(np.append(sampled_times[:: _ROWS_AT_ONCE // _ROWS_PER_SAMPLED_TIME or 1], since))
             )
-            self.end = self._fold(stretches, start, since, served_until)
+            self.end = self._fold(stretches, start, since)
 
     def sources(self) -> dict[str, Source]:
         """For one reading of the same files. Where a file has a value of its own, that wins."""
@@ -68,13 +79,24 @@ class Replay:
         """Returns a sorted sample of the times, and whether the files hold the state's last rows again."""
         spec, events = self._spec, {definition.event for definition in self._definitions}
         names = [*source_features(spec), *filter(None, [spec.item_id])]
+        names += [str(spec.user_id)] if len(self._ignored_users) else []
         sources = {name: Source(name, spec.features[name].parse_cells) for name in names}
         sources |= outcome_sources(spec, {event: _EVENT + event for event in events})
         (self._folder / "rows").touch()
         rows, times, is_overlap = 0, [np.empty(0)], False
         for file in open_logs(paths, spec, sources):
-            for table in (batch.table for batch in read_batches(file, sources)):
-                table[TIME] = Column(np.fmax(table[TIME].values, -np.inf))  # A row without one comes first.
+            # A request may state any time, but it was not served later than this.
+            latest = (file.holds_impressions and self._served_until) or np.inf
+            for batch in read_batches(file, sources):
+                table = batch.table
+                if not file.holds_impressions:
+                    self.stray_times.add(batch)
+                table[TIME] = Column(
+                    np.fmax(table[TIME].values, -np.inf).clip(max=latest)
+                )  # None comes first.
+                if len(self._ignored_users):
+                    is_counted = ~np.isin(table[str(spec.user_id)].values, self._ignored_users)
+                    table[IMPRESSIONS] = Column(table[IMPRESSIONS].values * is_counted)
                 append_table(
                     self._folder / "rows", table | {_ROW: Column(np.arange(rows, rows + row_count(table)))}
                 )
@@ -101,9 +123,8 @@ class Replay:
             path for number in range(len(cuts) + 1) if (path := self._folder / f"stretch {number}").exists()
         ]
 
-    def _fold(
-        self, stretches: list[Path], start: LiveState, since: float, served_until: float | None
-    ) -> LiveState:
+    def _fold(self, stretches: list[Path], start: LiveState, since: float) -> LiveState:
+        served_until = self._served_until
         folds, has_started, end = [_Fold(d, NO_ENTRIES) for d in self._definitions], False, start
         with progress_bar(len(stretches)) as show:
             for number, path in enumerate(stretches):

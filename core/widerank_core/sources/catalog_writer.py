@@ -12,12 +12,13 @@ import pyarrow.parquet as pq
 from widerank_core.column import Array, Column
 from widerank_core.errors import BadValue, DamagedStore, WiderankError, shown, suggestion
 from widerank_core.features.feature import Feature
-from widerank_core.features.kinds.category import category
+from widerank_core.features.kinds.category import Category, category
 from widerank_core.features.kinds.number import with_decimal_point
+from widerank_core.hashing import MISSING_KEY
 from widerank_core.io.cells import ArrowCells, python_values
 from widerank_core.io.database import BATCH_ROWS
 from widerank_core.io.formats import open_files
-from widerank_core.io.joined import sorted_ids
+from widerank_core.io.joined import id_keys, sorted_ids
 from widerank_core.io.log_file import LogFile
 from widerank_core.io.names import find_column
 from widerank_core.io.output import distinct_names, parquet_writer
@@ -74,13 +75,12 @@ def write_snapshot(path: Path, spec: Spec, kind: TableKind, catalog: Catalog, no
 
 def read_changes(path: Path, spec: Spec, kind: TableKind, note: Note) -> Iterator[Change]:
     """A change for each row, of the features that the file has."""
-    (file, sources), (id_feature, features) = (
-        _opened(path, spec, kind, is_whole=False),
-        table_features(spec, kind),
-    )
+    file, sources = _opened(path, spec, kind, is_whole=False)
+    id_feature, features = table_features(spec, kind)
     for batch in read_batches(file, sources):
         note(batch)
-        if (is_missing := features[id_feature].is_missing(batch.table[id_feature])).any():
+        is_missing = id_keys(file, id_feature, batch.cells[batch.places[id_feature]], 0) == MISSING_KEY
+        if is_missing.any():
             where = file.locate(batch.first_row + int(is_missing.argmax()))
             raise WiderankError(f"{where}, column {id_feature}: the id is missing")
         for row in _as_objects(
@@ -110,19 +110,19 @@ def add_columns(
         lacking = [name for name in features if not catalog.has(item_stem(spec, name))]
         if lacking or not catalog.has(raw_items_stem(spec)):
             snapshot, item_id = _Snapshot(catalog, kind, locate), str(spec.item_id)
-            order = snapshot.order_by(item_id, spec)
+            order = snapshot.order_by(item_id)
             for name in lacking:
-                catalog.add(item_stem(spec, name), snapshot.parsed(name, spec).take(order))
+                catalog.add(item_stem(spec, name), snapshot.parsed(name, features[name]).take(order))
             catalog.add(raw_items_stem(spec), snapshot.as_json(item_id, features, order))
 
 
 def _add_profiles(catalog: Catalog, spec: Spec, snapshot: "_Snapshot") -> None:
     user, (keys, profiles) = str(spec.user_id), user_stems(spec)
-    order = snapshot.order_by(user, spec)
+    order = snapshot.order_by(user)
     features = {name: feature for name, feature in profile_features(spec).items() if snapshot.has(name)}
     for name in features.keys() - {user}:
-        snapshot.parsed(name, spec)  # A value that no request could use is refused now.
-    catalog.add(keys, snapshot.parsed(user, spec).take(order))
+        snapshot.parsed(name, features[name])  # A value that no request could use is refused now.
+    catalog.add(keys, snapshot.parsed(user, Category()).take(order))
     catalog.add(profiles, snapshot.as_json(user, features, order))
 
 
@@ -152,11 +152,11 @@ class _Snapshot:
         column = self._columns[place]
         return [batch.column(column) for batch in self._file.iter_batches(BATCH_ROWS, columns=[column])]
 
-    def parsed(self, name: str, spec: Spec) -> Column:
+    def parsed(self, name: str, feature: Feature) -> Column:
         parts: list[Column] = []
         for part in self.cells(name):
             try:
-                parts.append(spec.features[name].parse_cells(ArrowCells(part, self.decimal)))
+                parts.append(feature.parse_cells(ArrowCells(part, self.decimal)))
             except BadValue as error:
                 raise WiderankError(
                     f"{self._locate(sum(map(len, parts)) + error.index)}, column {name}: {error}"
@@ -177,5 +177,5 @@ class _Snapshot:
         offsets = np.frombuffer(offsets, np.int64, len(order) + 1)
         return Column(np.frombuffer(content, np.uint8, offsets[-1]), offsets)
 
-    def order_by(self, id_feature: str, spec: Spec) -> Array:
-        return sorted_ids(self.parsed(id_feature, spec).values, id_feature, self._locate)
+    def order_by(self, id_feature: str) -> Array:
+        return sorted_ids(self.parsed(id_feature, Category()).values, id_feature, self._locate)

@@ -18,8 +18,10 @@ import msgspec
 import xxhash
 
 from widerank_core.batching import batched
+from widerank_core.budget import value_count
 from widerank_core.features.feature import Feature, sound_values
 from widerank_core.features.kinds.category import category_keys
+from widerank_core.limits import MAX_CHANGED_ROWS
 from widerank_core.records import from_newer_release
 from widerank_core.sources.resolver import by_name
 from widerank_core.storage.interface import Storage
@@ -62,6 +64,7 @@ class ChangedRow(NamedTuple):
     features: bytes  # A JSON object, which counts as if the request had sent it.
     tag: int  # Its hash.
     is_deleted: bool
+    values: int  # As a request's are counted.
 
 
 class ChangedRows:
@@ -73,6 +76,7 @@ class ChangedRows:
     def __init__(self, id_feature: str, features: dict[str, Feature], files: Sequence[Path]) -> None:
         self._features = {name: feature for name, feature in features.items() if name != id_feature}
         self._offsets, self._reading = dict.fromkeys(files, 0), threading.Lock()
+        self._separators = {text.encode() for feature in features.values() for text in feature.separators}
         self.rows: dict[int, ChangedRow] = {}
         self.refresh()
 
@@ -108,4 +112,12 @@ class ChangedRows:
         ):
             earlier = self.rows.get(key)
             text = msgspec.json.encode(msgspec.json.decode(earlier.features) | new if earlier else new)
-            self.rows[key] = ChangedRow(text, xxhash.xxh3_64_intdigest(text, _SEED), change.features is None)
+            tag = xxhash.xxh3_64_intdigest(text, _SEED)
+            self.rows[key] = ChangedRow(
+                text, tag, change.features is None, value_count(text, self._separators)
+            )
+
+    def has_room_for(self, ids: Sequence[str]) -> bool:
+        """A row that has changed already takes none."""
+        new = {key for key in category_keys(ids).tolist() if key not in self.rows}
+        return not new or len(self.rows) + len(new) <= MAX_CHANGED_ROWS

@@ -122,6 +122,10 @@ def apply_override(override: str, document: dict[str, Any]) -> Keys:
     for key in parents:
         if section.get(key) is None:
             section[key] = {}
+        elif isinstance(section[key], str) and section is document and key in ("label", "time"):
+            section[key] = {"column": section[key]}
+        elif isinstance(section[key], str) and parents[0] in SIDES and section is not document:
+            section[key] = {"type": section[key]}
         section = section[key]
         if not isinstance(section, dict):
             raise WiderankError(

@@ -17,12 +17,12 @@ def with_reading_overrides(spec: Spec, overrides: Sequence[str]) -> Spec:
         return spec
     document = spec.model_dump(mode="json")
     if spec.time:
-        _unset_shared_time_format(document, spec, spec.time.column, overrides)
+        _unset_shared_time_keys(document, spec, spec.time.column, overrides)
     changed = spec_from_mapping(document, overrides)
     if _trained_parts(changed) != _trained_parts(spec):
         raise WiderankError(
             "--set cannot change a trained model, only how files are read: data, label, group, weight, "
-            "position, live, and a feature's format or separator"
+            "position, request, time, live, and a feature's format, zone or separator"
         )
     return changed
 
@@ -33,6 +33,7 @@ def _trained_parts(spec: Spec) -> object:
         features,
         spec.item_id,
         spec.user_id,
+        spec.anonymous,
         spec.crosses,
         spec.target_statistics,
         spec.model,
@@ -41,14 +42,18 @@ def _trained_parts(spec: Spec) -> object:
     )
 
 
-def _unset_shared_time_format(
+def _unset_shared_time_keys(
     document: dict[str, Any], spec: Spec, name: str, overrides: Sequence[str]
 ) -> None:
-    """A stored spec has the format under `time` and under its feature. A new one for either is for both."""
-    side = spec.side_of(name)
-    if {("time", "format"), (side, name, "format")} & {apply_override(text, {}) for text in overrides}:
-        document["time"]["format"] = None
-        document[side].get(name, {}).pop("format", None)
+    """A stored spec has a format and a zone under `time` and under its features. A new one is for all."""
+    changed = {apply_override(text, {}) for text in overrides}
+    for key, sharing in (("format", [name]), ("zone", list(spec.features))):
+        if {("time", key), (spec.side_of(name), name, key)} & changed:
+            shared = document["time"].pop(key)
+            for other in sharing:
+                feature = document[spec.side_of(other)].get(other, {})
+                if shared and (other == name or feature.get(key) == shared):
+                    feature.pop(key, None)
 
 
 def with_training_files(spec: Spec, patterns: Sequence[str | Path]) -> Spec:

@@ -1,7 +1,9 @@
 """The spec: what a log holds and which model to train on it. docs/spec.md describes every key."""
 
 import codecs
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
@@ -10,7 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, Valida
 from widerank_core.errors import shown, suggestion
 from widerank_core.features.feature import Feature
 from widerank_core.features.kinds import AnyFeature, as_feature
-from widerank_core.features.kinds.category import CategoryList
+from widerank_core.features.kinds.category import Category, CategoryList, UserId
 from widerank_core.features.kinds.counter import Counter
 from widerank_core.features.kinds.history import History
 from widerank_core.features.kinds.time import TimeColumn
@@ -18,6 +20,11 @@ from widerank_core.sections import SIDES, Buckets, Name, Names, Seconds, Section
 
 VIEW, CLICK = "view", "click"  # The events that need no declaring.
 _MOST_STATISTICS = 256
+NAMES_A_VIEW = re.compile("view|impression|shown|display|expos|seen", re.IGNORECASE)
+_LATER_STEP = re.compile(
+    r"purchas|bought|(?<![a-z])buy|(?<![bc])order|cart|checkout|conver(?:t|sion)|book(?:ed|ing)|(?<![a-z])paid",
+    re.IGNORECASE,
+)
 
 
 def _check_encoding(name: str) -> str:
@@ -58,6 +65,13 @@ class Label(Section):
     positive: CategoryList = ("1", "true", "yes")
     negative: CategoryList = ("0", "false", "no")
     out_of: Name | None = None  # With it, `column` counts the clicks among so many impressions.
+    event: Name | None = None  # The feedback event that a positive row stands for.
+    rows: Literal["impressions", "events"] | None = None  # Among events, a click follows its view's row.
+
+    @property
+    def is_named_like_a_later_step(self) -> bool:
+        """Such as `purchase` or `is_bought`, which is hardly the click."""
+        return bool(_LATER_STEP.search(self.column))
 
     @model_validator(mode="after")
     def _two_classes(self) -> Self:
@@ -67,6 +81,10 @@ class Label(Section):
             raise SpecProblem("list both `positive` and `negative`, so that a stray label is noticed")
         if self.out_of and self.out_of == self.column:
             raise SpecProblem("must name another column, which counts the impressions", "out_of")
+        if self.out_of and self.rows == "events":
+            raise SpecProblem("a row is either one event or, with `out_of`, many impressions", "rows")
+        if self.event == VIEW:
+            raise SpecProblem("every row is a view; name what follows it, such as click", "event")
         if both := {text.casefold() for text in self.positive} & {text.casefold() for text in self.negative}:
             raise SpecProblem(f"{shown(min(both))} is both positive and negative")
         return self
@@ -158,8 +176,10 @@ class Spec(Section):
     group: Name | None = None
     weight: Name | None = None
     position: Name | None = None
+    request: Name | None = None
     item_id: Name | None = None
     user_id: Name | None = None
+    anonymous: CategoryList = ()
     events: Names = ()
     live: Live = Live()
     context: dict[Name, AnyFeature] = {}
@@ -185,7 +205,29 @@ class Spec(Section):
 
     @property
     def label_event(self) -> str:
-        return self.label.column if self.label.column in self.events else CLICK
+        return self.label.event or (self.label.column if self.label.column in self.events else CLICK)
+
+    @property
+    def is_label_event_unclear(self) -> bool:
+        """Whether it is `click` only by default, against what the label's name says."""
+        return not self.label.event and self.label_event == CLICK and self.label.is_named_like_a_later_step
+
+    @property
+    def further_events(self) -> tuple[str, ...]:
+        """What `/feedback` takes besides views and clicks."""
+        return tuple(name for name in dict.fromkeys([*self.events, self.label_event]) if name != CLICK)
+
+    @property
+    def may_have_event_rows(self) -> bool:
+        """Without `label.rows`, a negative label such as `view` suggests it."""
+        can_match = self.item_id and (self.request or self.user_id)
+        if self.label.rows:
+            return self.label.rows == "events"
+        return bool(can_match and any(map(NAMES_A_VIEW.search, self.label.negative)))
+
+    def ids_in(self, column: str | None) -> Feature:
+        """How a column of ids is read. In that of the users, `anonymous` ones are missing."""
+        return self.context[column] if column and column == self.user_id else Category()
 
     def side_of(self, feature: str) -> Side:
         return "context" if feature in self.context else "item"
@@ -196,17 +238,21 @@ class Spec(Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _share_time_format(cls, data: Any) -> Any:
-        """A column that is both `time` and a time feature needs its format only once."""
-        if not isinstance(data, dict) or data.get("time") is None:
-            return data
-        for side in SIDES:
-            try:
+    def _hand_keys_to_features(cls, data: Any) -> Any:
+        """`time` and `anonymous` say how some features are read, so that the spec says it only once."""
+        with suppress(ValueError, LookupError, TypeError, AttributeError):  # The fields' own checks place it.
+            sides = {side: {n: as_feature(f) for n, f in (data.get(side) or {}).items()} for side in SIDES}
+            if data.get("time") is not None:
                 time = TimeColumn.model_validate(data["time"])
-                time, twin = time.sharing_format(as_feature(data[side][time.column]))
-            except (ValueError, LookupError, TypeError):
-                continue  # No such feature here, or a mistake that the field's own check will place.
-            return data | {"time": time, side: data[side] | {time.column: twin}}
+                time = time.completed_by((sides["context"] | sides["item"]).get(time.column))
+                for features in sides.values():
+                    features.update({name: time.completing(name, f) for name, f in features.items()})
+                data = data | {"time": time}
+            user = sides["context"].get(data.get("user_id"))
+            if user and user.is_id and data.get("anonymous"):
+                anonymous = TypeAdapter(CategoryList).validate_python(data["anonymous"])
+                sides["context"][data["user_id"]] = UserId(**user.model_dump(), anonymous=anonymous)
+            return data | sides
         return data
 
     @model_validator(mode="after")
@@ -221,6 +267,8 @@ class Spec(Section):
                 raise SpecProblem("the label cannot be a feature", side, name)
             if name == self.position:
                 raise SpecProblem("the position cannot be a feature: no request knows it", side, name)
+            if name == self.request:
+                raise SpecProblem("the request's id cannot be a feature: it never comes again", side, name)
             if name.startswith("#"):
                 raise SpecProblem("a feature's name cannot start with #", side, name)
             if feature.inline and (side == "context" or name == self.item_id):
@@ -240,6 +288,12 @@ class Spec(Section):
         ):
             hint = suggestion(self.user_id, self.context)
             raise SpecProblem(f"must name a context feature of type category.{hint}", "user_id")
+        if self.label.rows == "events" and not (self.item_id and (self.request or self.user_id)):
+            raise SpecProblem(
+                "needs `item_id`, and `user_id` or `request`, to find a click's view", "label", "rows"
+            )
+        if self.anonymous and not self.user_id:
+            raise SpecProblem("needs `user_id`, whose values it lists", "anonymous")
         for table, key in (("users", "user_id"), ("items", "item_id")):
             if getattr(self.data, table) and not getattr(self, key):
                 raise SpecProblem(f"needs `{key}`, by which it is joined to the log", "data", table)
@@ -253,7 +307,7 @@ class Spec(Section):
                 raise SpecProblem(
                     f"a {feature.type} needs the spec's `time`, by which the log is replayed", *where
                 )
-            if feature.event not in (None, CLICK, *self.events):
+            if feature.event not in (None, CLICK, *self.further_events):
                 raise SpecProblem("must be click, or one of the spec's `events`", *where, "event")
             if isinstance(feature, History):
                 self._check_history(name, feature)

@@ -55,7 +55,7 @@ class DataSummary(Record):
     click_rate: ClickRate
     # By the end of each day, in UTC, that holds a fair share of the rows.
     click_rates_by_day: dict[int, ClickRate] = {}
-    leaks: tuple[str, ...] = ()  # The features that alone give the label away.
+    leaks: dict[str, str] = {}  # The features that cannot be known before the click, each with the reason.
     training_digest: str | None = None
     validation_digest: str | None = None  # Of the files that `data.validation` names.
     tested_on_validation_files: bool = False
@@ -85,13 +85,13 @@ class Verdict(Record):
     refusals: tuple[str, ...] = ()
     figures: dict[str, float | int] = {}
     # On the test rows that are new to both versions.
-    metrics: dict[str, float | int | None] = {}
-    live_metrics: dict[str, float | int | None] = {}
+    metrics: dict[str, bool | float | int | None] = {}
+    live_metrics: dict[str, bool | float | int | None] = {}
     differences: dict[str, Difference] = {}
 
 
 class Manifest(Record):
-    format: int = 2
+    format: int = 3
     created: str
     spec: Spec
     layout: Layout
@@ -101,7 +101,8 @@ class Manifest(Record):
     position_logits: tuple[float, ...] = ()
     student: tuple[int, ...] = ()  # The layers that are served, if they were distilled from the trained ones.
     hyperparameters: dict[str, Any]
-    metrics: dict[str, float | int | None]
+    metrics: dict[str, bool | float | int | None]
+    test_rows: str | None = None  # Their digest. Metrics compare only where it is the same.
     training_rows: int
     earlier_rows: int = 0  # Of the runs that this one continued, through warm starts.
     data: DataSummary

@@ -7,8 +7,14 @@ from widerank_core.store.store import Store
 
 
 def describe_versions(store: Store, most: int | None = None) -> list[dict[str, Any]]:
-    """With `most`, only so many of the newest, and those that have a role."""
-    state, versions, described = store.state(), store.versions(), []
+    """With `most`, only so many of the newest, and those that have a role.
+
+    Metrics compare only between versions whose `test_rows_of` is the same.
+    """
+    state = store.state()
+    versions = store.versions()
+    described = []
+    first_with_rows: dict[object, int] = {}
     roles = {
         "live": state.history[-1:],
         "on trial": state.serving[1:],
@@ -23,6 +29,8 @@ def describe_versions(store: Store, most: int | None = None) -> list[dict[str, A
             manifest = store.manifest(version)
             entry |= {"created": manifest.created, "training_rows": manifest.training_rows}
             entry["metrics"] = manifest.metrics
+            rows = manifest.test_rows or manifest.data.run or version
+            entry["test_rows_of"] = first_with_rows.setdefault(rows, version)
             entry["verdict"] = manifest.verdict and manifest.verdict.model_dump(
                 include={"against", "refusals"}
             )

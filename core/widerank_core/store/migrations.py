@@ -46,6 +46,8 @@ def migrate_manifest(content: dict[str, Any]) -> None:
         content["hyperparameters"] = {_RENAMED_HYPERPARAMETERS.get(key, key): value for key, value in stored}
         rate, rows = content["metrics"]["click_rate"], content["metrics"]["rows"]
         content["data"] = {"click_rate": {"rate": rate, "rows": rows}}
+    if content["format"] == 2:
+        content["data"]["leaks"] = dict.fromkeys(content["data"]["leaks"], "alone gives the label away")
 
 
 def positions_from_one(by_slot: Array) -> Array:

@@ -1,5 +1,7 @@
 """The store's one changing record: what is live, what was, and which tables serve."""
 
+from typing import Any
+
 from widerank_core.records import Record
 
 
@@ -12,8 +14,17 @@ class Experiment(Record):
     by: str
 
 
+class PendingDay(Record):
+    """The new rows of a daily run, which wait in its days' folder for a version of it to go live."""
+
+    folder: str
+    name: str
+    since: float
+
+
 class StoreState(Record):
-    format: int = 2
+    format: int = 3
+    id: str = ""  # Each logged ranking names it. A copy of the store has the same.
     revision: str = ""  # New at each write, so that a conditional write notices a change that was undone.
     name: str | None = None
     last_version: int = 0
@@ -30,8 +41,14 @@ class StoreState(Record):
     declared_context: tuple[str, ...] = ()
     declared_item: tuple[str, ...] = ()
     declared_events: tuple[str, ...] = ()
+    pending_days: dict[str, PendingDay] = {}  # By training run.
     # By version: how far it had trained, for those that release 0.1 recorded only in its cursor file.
     trained_until: dict[int, float] = {}
+
+    @classmethod
+    def migrate(cls, content: dict[str, Any]) -> None:
+        """A service only reads the store, so the id must be there before the next write keeps it."""
+        content.setdefault("id", content.get("revision", ""))
 
     @property
     def live(self) -> int | None:

@@ -66,7 +66,8 @@ class Store:
                 state = self._decoded(stored := self.storage.read(self._state_file))
                 if not (changes := decide(state)):
                     return state
-                state = state.model_copy(update={**changes, "revision": secrets.token_hex(8)})
+                marks = {"id": state.id or secrets.token_hex(8), "revision": secrets.token_hex(8)}
+                state = state.model_copy(update={**changes, **marks})
                 with suppress(Conflict):
                     self.storage.replace(self._state_file, encode_record(state), stored)
                     return state
@@ -201,7 +202,7 @@ class Store:
                 "last_version": max([state.last_version, *self.numbered_folders()]) + 1,
                 "declared_context": tuple(sorted({*state.declared_context, *spec.context})),
                 "declared_item": tuple(sorted({*state.declared_item, *spec.item})),
-                "declared_events": tuple(sorted({*state.declared_events, *spec.events})),
+                "declared_events": tuple(sorted({*state.declared_events, *spec.further_events})),
             }
 
         return self.change(take).last_version

@@ -21,5 +21,12 @@ const reference = SwaggerUIBundle({
     if (request.url === url && savedKey()) request.headers.Authorization = bearer();
     return request;
   },
+  // The document names no server, as only the browser knows where a proxy has put the service.
+  responseInterceptor(response) {
+    if (response.url === url && response.ok) {
+      response.text = JSON.stringify({ ...response.body, servers: [{ url: new URL(".", url).href }] });
+    }
+    return response;
+  },
   onComplete: () => savedKey() && reference.preauthorizeApiKey("key", savedKey()),
 });

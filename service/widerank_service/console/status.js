@@ -23,8 +23,8 @@ function rate(now, trained) {
 
 export function showStatus({ serving, problem, versions, experiment, drift }) {
   $("serving").textContent = [serving ? `Version ${serving} is serving.` : "No version is serving.", problem && `The store is not followed: ${problem}`].filter(Boolean).join(" ");
-  fill("versions", ["Version", "Role", "Gate", "Trained", "AUC", "Log loss"], versions.toReversed().map((entry) =>
-    [String(entry.version), entry.status, verdict(entry), entry.created?.replace("T", " ").slice(0, 16) ?? "-", fixed(entry.metrics?.auc), fixed(entry.metrics?.log_loss)]));
+  fill("versions", ["Version", "Role", "Gate", "Trained", "AUC", "Log loss", "On the test rows of"], versions.toReversed().map((entry) =>
+    [String(entry.version), entry.status, verdict(entry), entry.created?.replace("T", " ").slice(0, 16) ?? "-", fixed(entry.metrics?.auc), fixed(entry.metrics?.log_loss), entry.test_rows_of ? `version ${entry.test_rows_of}` : "-"]));
   $("experiment").textContent = experiment
     ? `Experiment ${experiment.number}: ${percent(experiment.share)} of ${experiment.by} values get version ${experiment.version}. Compare its arms with: widerank experiment report LOG_DIR`
     : "No experiment is running.";

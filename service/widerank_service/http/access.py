@@ -100,7 +100,11 @@ class _Cors(CORSMiddleware):
 
     def __init__(self, app: ASGIApp, is_allowed: Callable[[tuple[str, int | None]], bool]) -> None:
         super().__init__(
-            app, allow_methods=["GET", "POST"], allow_headers=["*"], expose_headers=["X-Request-Id"]
+            app,
+            allow_methods=["GET", "POST"],
+            allow_headers=["*"],
+            allow_credentials=True,  # `sendBeacon` always sends them. The service reads no cookie.
+            expose_headers=["X-Request-Id"],
         )
         self._is_allowed = is_allowed
 

@@ -57,7 +57,9 @@ def document(scorer: Scorer | None, has_key: bool) -> dict[str, Any]:
     def content(kind: Any) -> dict[str, Any]:
         return {"content": {"application/json": {"schema": schemas[kind]}}}
 
-    def operation(summary: str, answer: Any, refusals: list[str], body: Any = None) -> dict[str, Any]:
+    def operation(
+        name: str, summary: str, answer: Any, refusals: list[str], body: Any = None
+    ) -> dict[str, Any]:
         success = (
             {"content": {answer: {"schema": {"type": "string"}}}}
             if isinstance(answer, str)
@@ -67,12 +69,14 @@ def document(scorer: Scorer | None, has_key: bool) -> dict[str, Any]:
         responses |= {
             status: {"description": _REFUSALS[status]} | content(ErrorResponse) for status in refusals
         }
-        described: dict[str, Any] = {"summary": summary, "responses": responses}
+        described: dict[str, Any] = {"operationId": name, "summary": summary, "responses": responses}
         if has_key and "401" in refusals:
             described["security"] = [{"key": []}]
         return described | ({"requestBody": {"required": True} | content(body)} if body else {})
 
-    score = operation("Rank candidates for one context", ScoreResponse, list(_REFUSALS), ScoreRequest)
+    score = operation(
+        "score", "Rank candidates for one context", ScoreResponse, list(_REFUSALS), ScoreRequest
+    )
     components["Candidate"]["properties"]["features"] = {"type": ["object", "null"]}
     if scorer:
         spec = scorer.spec
@@ -83,36 +87,57 @@ def document(scorer: Scorer | None, has_key: bool) -> dict[str, Any]:
         score["requestBody"]["content"]["application/json"]["example"] = scorer.loaded.manifest.example
     tables = {}
     for kind in TABLE_KINDS:
-        admin: dict[str, Any] = {"security": [{"admin key": []}]} if has_key else {}
+        admin: dict[str, Any] = {"security": [{"admin_key": []}]} if has_key else {}
         tables[f"/{kind}"] = {
-            "post": operation(f"Add or change {kind}", ChangeResponse, list(_REFUSALS), ChangeRequest) | admin
+            "post": operation(
+                f"upsert_{kind}", f"Add or change {kind}", ChangeResponse, list(_REFUSALS), ChangeRequest
+            )
+            | admin
         }
         named = {"parameters": [{"name": "id", "in": "path", "required": True, "schema": {"type": "string"}}]}
         tables[f"/{kind}/{{id}}"] = {
-            "delete": operation(f"Delete one of the {kind}", ChangeResponse, list(_REFUSALS)) | named | admin
+            "delete": operation(
+                f"delete_{kind.removesuffix('s')}",
+                f"Delete one of the {kind}",
+                ChangeResponse,
+                list(_REFUSALS),
+            )
+            | named
+            | admin
         }
     return {
         "openapi": "3.1.0",
         "info": {"title": "Widerank", "version": version("widerank")},
-        "servers": [{"url": "."}],  # Beside this document, wherever a proxy has put it.
         "paths": {
             "/score": {"post": score},
             "/feedback": {
                 "post": operation(
-                    "Store clicks, views and other events", FeedbackResponse, list(_REFUSALS), FeedbackRequest
+                    "send_feedback",
+                    "Store clicks, views and other events",
+                    FeedbackResponse,
+                    list(_REFUSALS),
+                    FeedbackRequest,
                 )
             },
             **tables,
-            "/model": {"get": operation("Describe the live version", ModelInfo, ["401", "403", "503"])},
-            "/status": {"get": operation("Versions, the experiment and drift", Status, ["401", "403"])},
-            "/report": {"get": operation("The live version's report", "text/html", ["401", "403", "503"])},
-            "/metrics": {"get": operation("Prometheus metrics", "text/plain", ["401", "403"])},
-            "/healthz": {"get": operation("Whether the process runs", Health, [])},
-            "/readyz": {"get": operation("Whether it can score", Readiness, ["503"])},
+            "/model": {
+                "get": operation("get_model", "Describe the live version", ModelInfo, ["401", "403", "503"])
+            },
+            "/status": {
+                "get": operation("get_status", "Versions, the experiment and drift", Status, ["401", "403"])
+            },
+            "/report": {
+                "get": operation(
+                    "get_report", "The live version's report", "text/html", ["401", "403", "503"]
+                )
+            },
+            "/metrics": {"get": operation("get_metrics", "Prometheus metrics", "text/plain", ["401", "403"])},
+            "/healthz": {"get": operation("get_health", "Whether the process runs", Health, [])},
+            "/readyz": {"get": operation("get_readiness", "Whether it can score", Readiness, ["503"])},
         },
         "components": {
             "schemas": components,
-            "securitySchemes": {name: {"type": "http", "scheme": "bearer"} for name in ("key", "admin key")},
+            "securitySchemes": {name: {"type": "http", "scheme": "bearer"} for name in ("key", "admin_key")},
         },
     }
 

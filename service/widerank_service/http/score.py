@@ -146,6 +146,7 @@ def _impression(events: EventLog, answer: _Answer, request_id: str, now: float) 
         scores=answer.scores,
         counters=counters,
         degraded=ranking.is_degraded,
+        store=answer.scorer.store_id,
     )
     # Inline features are logged as they came, and may have come on several lines.
     return _encode(impression).replace(b"\n", b" ")

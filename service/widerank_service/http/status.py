@@ -22,7 +22,7 @@ class ModelInfo(TypedDict):
     item_id: str | None
     features: dict[str, dict[str, dict[str, Any]]]
     crosses: list[list[str]]
-    metrics: dict[str, float | None]
+    metrics: dict[str, bool | float | None]
     catalog_items: int | None
     profile_features: list[str]
     takes_feedback: bool

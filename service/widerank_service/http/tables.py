@@ -14,7 +14,7 @@ from widerank_core.budget import within_parsing_budget
 from widerank_core.errors import BadRequest, BadValue, WiderankError, shown, suggestion
 from widerank_core.events.records import ItemId, new_request_id
 from widerank_core.features.feature import each
-from widerank_core.features.kinds.category import category, category_keys
+from widerank_core.features.kinds.category import category
 from widerank_core.inference.messages import decode
 from widerank_core.inference.scorer import Scorer
 from widerank_core.limits import MAX_CHANGED_ROWS, MAX_CHANGES
@@ -106,8 +106,7 @@ class TableRoute:
             except BadValue as error:
                 row = error.index if senders is None else senders[error.index]
                 raise BadRequest(f"{place.format(row)}features.{name}", str(error)) from None
-        changed = (tables.changed_items if self._kind == "items" else tables.changed_users).rows
-        if len(changed) + sum(key not in changed for key in category_keys(ids).tolist()) > MAX_CHANGED_ROWS:
+        if not (tables.changed_items if self._kind == "items" else tables.changed_users).has_room_for(ids):
             reason = (
                 f"over {MAX_CHANGED_ROWS:,} rows have changed; replace the table with `widerank {self._kind}`"
             )

@@ -35,7 +35,11 @@ def first_ranking_time(version: LoadedVersion) -> float:
 
 
 class Fold:
-    def __init__(self, version: LoadedVersion, catalog: Table, store: StateStore, tail: LogReader) -> None:
+    def __init__(
+        self, version: LoadedVersion, catalog: Table, store: StateStore, tail: LogReader, store_id: str
+    ) -> None:
+        """`store_id` is the model store's. Other stores' rankings do not count."""
+        self._store_id = store_id
         self._version, self._catalog, self._store, self._tail = version, catalog, store, tail
         self._settings, self._since = version.spec.live, first_ranking_time(version)
         store.begin()
@@ -98,7 +102,7 @@ class Fold:
         for order, line in enumerate(lines):
             if isinstance(line, Event):
                 events.setdefault(line.request_id, []).append((order, line))
-            elif isinstance(line, Served):
+            elif isinstance(line, Served) and line.store in ("", self._store_id):
                 served[line.request_id] = line
         times = {
             name: time for name in served | events if (time := request_time(name)) and time >= self._since

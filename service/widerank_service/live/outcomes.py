@@ -30,7 +30,8 @@ class _Row(NamedTuple):
     context: int
     candidate: ItemId | Candidate
     impressions: int
-    event: str | None
+    event: str | None  # For histories.
+    counted_event: str | None  # For counters.
 
 
 @dataclass
@@ -58,23 +59,27 @@ class OutcomeRows:
             for item, event in events:
                 if item in places:
                     by_place.setdefault(places[item], set()).add(event)
-            # An event counts even where `dataset` would leave its ranking out, as its view may yet come.
-            return {*shown_places(by_place, served.top_k, record.needs_views), *by_place}
+            return set(shown_places(by_place, served.top_k, record.needs_views))
 
-        before, after = set() if counted is None else shown(record.events[:counted]), shown(record.events)
-        number, first = len(self.contexts), len(self.rows)
+        before = set() if counted is None else shown(record.events[:counted])
+        after = shown(record.events)
+        number = len(self.contexts)
+        first = len(self.rows)
         for place in before ^ after:
-            self.rows.append(
-                _Row(-1, served.time, number, candidates[place], 1 if place in after else -1, None)
-            )
+            change = 1 if place in after else -1
+            self.rows.append(_Row(-1, served.time, number, candidates[place], change, None, None))
+        for item, event in record.events[: counted or 0]:  # Those that came before any view.
+            if item in places and places[item] in after - before:
+                self.rows.append(_Row(-1, served.time, number, candidates[places[item]], 0, None, event))
         for (item, event), (order, time) in zip(record.events[counted or 0 :], arrivals, strict=True):
             if item in places:
-                self.rows.append(_Row(order, time, number, candidates[places[item]], 0, event))
+                counted_event = event if places[item] in after else None
+                self.rows.append(_Row(order, time, number, candidates[places[item]], 0, event, counted_event))
         if len(self.rows) > first:
             self.contexts.append(msgspec.json.decode(served.context))
 
     def outcomes(self, spec: Spec, catalog: Table) -> Outcomes:
-        _, times, contexts, candidates, impressions, events = zip(
+        _, times, contexts, candidates, impressions, events, counted_events = zip(
             *sorted(self.rows, key=attrgetter("order")), strict=True
         )
         names = source_features(spec)
@@ -86,10 +91,11 @@ class OutcomeRows:
             if name in spec.context
         }
         table |= _item_features(spec, catalog, candidates, [name for name in names if name in spec.item])
-        amounts = {
-            d.event: np.array([event == d.event for event in events], np.float32) for d in definitions(spec)
-        }
-        return Outcomes(table, np.array(times), np.array(impressions, np.float32), amounts)
+        amounts, counted = (
+            {d.event: np.array([event == d.event for event in of], np.float32) for d in definitions(spec)}
+            for of in (events, counted_events)
+        )
+        return Outcomes(table, np.array(times), np.array(impressions, np.float32), amounts, counted)
 
 
 def _parsed(feature: Feature, values: Sequence[Any]) -> Column:

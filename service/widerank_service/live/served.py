@@ -72,6 +72,7 @@ class ServedState:
             [str(self.folder / n) for n in (_BEHIND, _CATCHING_UP)],
         )
         self.catalog: Table = {}
+        self.store_id = ""
         self.problem: str | None = None
         self._shared, self._newest, self._committed_at = _Shared(), Head(-1), 0.0
         for other in self.folder.parent.glob("*"):
@@ -127,7 +128,7 @@ class ServedState:
         # A mark that is set from now on is for lines that this fold may miss.
         with suppress(FileNotFoundError):
             (self.folder / _BEHIND).replace(self.folder / _CATCHING_UP)
-        fold = Fold(self._version, self.catalog, self._store, self._tail)
+        fold = Fold(self._version, self.catalog, self._store, self._tail, self.store_id)
         if sums_shared:
             self._sum_shared(fold)
         is_all = fold.advance()
@@ -138,7 +139,7 @@ class ServedState:
                 if not (is_all and sums_shared):
                     raise
                 # A replica with a lock of its own has just folded about the same lines.
-                fold = Fold(self._version, self.catalog, self._store, self._tail)
+                fold = Fold(self._version, self.catalog, self._store, self._tail, self.store_id)
             self._committed_at = time.monotonic()
         self._newest = fold.head
         if is_all:

@@ -30,6 +30,7 @@ class Served(msgspec.Struct, gc=False):
     top_k: int | None
     context: msgspec.Raw
     candidates: msgspec.Raw
+    store: str = ""
     line: tuple[str, int, int] | None = None
 
 

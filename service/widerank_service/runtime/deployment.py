@@ -31,7 +31,8 @@ class Deployment:
             unit = category(context.get(self.experiment.by))
         except BadValue as error:
             raise BadRequest(f"context.{self.experiment.by}", str(error)) from None
-        if not unit:
+        specs = [scorer.spec for scorer in self.scorers]
+        if not unit or any(self.experiment.by == spec.user_id and unit in spec.anonymous for spec in specs):
             return self.live, None
         if in_treatment(self.experiment, unit):
             return self.trial, Assignment(self.experiment.number, "treatment", unit)

@@ -112,6 +112,7 @@ class ModelWatcher:
             return
         for scorer in self._deployment.scorers if self._deployment else ():
             scorer.declared = declared_in(state)
+            scorer.store_id = state.id
         try:
             live = self._load_scorer(state.live, state)
         except WiderankError:
@@ -151,8 +152,10 @@ class ModelWatcher:
         loaded = loaded or LoadedVersion(bundle, version, self._vocabularies)
         live = live or self._open_state(loaded)
         scorer = Scorer(loaded, files, declared_in(state), self._runner, self._settings.item_cache_mb, live)
+        scorer.store_id = state.id
         scorer.replay_probes()
         if isinstance(live, ServedState):
+            live.store_id = state.id
             live.catalog = scorer.tables.items
             self._build(live)
         filled, deadline = scorer.items.fill_cache(0), time.monotonic() + _WARM_SECONDS

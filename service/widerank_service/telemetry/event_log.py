@@ -12,7 +12,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from widerank_core.batching import batched
-from widerank_core.events.records import CATALOGS, FEEDBACK, IMPRESSIONS, MODELS, ServedModel, file_stamp
+from widerank_core.events.records import (
+    CATALOGS,
+    FEEDBACK,
+    IMPRESSIONS,
+    MODELS,
+    STORES,
+    ServedModel,
+    file_stamp,
+)
 from widerank_core.hashing import digest
 from widerank_core.inference.scorer import Scorer
 from widerank_core.records import encode_record
@@ -90,6 +98,7 @@ class EventLog:
             for kind in (FEEDBACK, IMPRESSIONS)
         )
         self._uploaded: set[Provenance] = set()
+        self._marked_stores: set[str] = set()
         self._queue: deque[tuple[bytes, Scorer]] = deque()
         self._queued_bytes = self._taken_bytes = 0  # Each has one writer, so neither needs a lock.
         self._provenances: weakref.WeakKeyDictionary[Scorer, Provenance] = weakref.WeakKeyDictionary()
@@ -162,6 +171,9 @@ class EventLog:
 
     def _copy_sources(self, scorer: Scorer) -> None:
         logs, provenance = self._logs, self.provenance(scorer)
+        if scorer.store_id and scorer.store_id not in self._marked_stores:
+            logs.write(logs.local / STORES / scorer.store_id, b"")
+            self._marked_stores.add(scorer.store_id)
         if provenance in self._uploaded:
             return
         if not logs.exists(model := logs.local / MODELS / f"{provenance.model}.json"):

@@ -8,7 +8,8 @@ from tests.support import save
 from widerank import WiderankError
 from widerank_core.column import concat_rows
 from widerank_core.features.kinds.category import category_keys
-from widerank_core.io.rows import open_logs, read_batches
+from widerank_core.io.logs import open_logs
+from widerank_core.io.rows import read_batches
 from widerank_core.live import replay, timeline
 from widerank_core.live.entries import times_of
 from widerank_core.live.replay import Replay

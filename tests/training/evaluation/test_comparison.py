@@ -5,6 +5,7 @@ from widerank_core.column import Column
 from widerank_core.io.rows import GROUP, LABEL, WEIGHT
 from widerank_core.logits import sigmoid
 from widerank_training.evaluation.comparison import differences
+from widerank_training.evaluation.evaluate import Logits
 from widerank_training.metrics import measure
 
 
@@ -26,7 +27,9 @@ def test_a_difference_is_that_of_the_metrics():
     first, second = (
         measure(rows[LABEL].values, of, rows[WEIGHT].values, rows[GROUP].values) for of in logits
     )
-    assert {name: found.value for name, found in differences(rows, *logits).items()} == pytest.approx(
+    assert {
+        name: found.value for name, found in differences(rows, *map(Logits, logits)).items()
+    } == pytest.approx(
         {name: first[name] - second[name] for name in ("auc", "log_loss", "group_auc", "ndcg")}
     )
 
@@ -34,7 +37,7 @@ def test_a_difference_is_that_of_the_metrics():
 def test_intervals_cover_the_truth_only_if_they_respect_the_groups():
     def false_alarms(columns):
         found = [
-            differences({name: rows[name] for name in columns}, *logits)
+            differences({name: rows[name] for name in columns}, *map(Logits, logits))
             for rows, *logits in map(twins, range(200))
         ]
         return {

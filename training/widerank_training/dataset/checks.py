@@ -13,7 +13,7 @@ from widerank_core.features.feature import Feature
 from widerank_core.features.field import Spellings
 from widerank_core.hashing import uniform
 from widerank_core.io.rows import LABEL
-from widerank_training.dataset.spill import SPLIT_KEY
+from widerank_training.dataset.spill import unit_keys
 from widerank_training.metrics import auc
 
 _FEWEST_ROWS = 50
@@ -21,6 +21,7 @@ _MOST_BINS = 256
 _NEARLY_ALL = 0.95
 _SUSPECT_AUC, _LEAKING_AUC = 0.97, 0.995
 _FEWEST_OF_A_CLASS = 10
+_EXCEPTIONS = 0.02  # To a funnel, as a share of those that chance would give.
 _OTHER_KINDS = {
     r"-?[0-9]*\.[0-9]+(e[+-]?[0-9]+)?": "for an embedding, make its type vector",
     r".+[:=]-?[0-9]*\.[0-9]+": "for values with weights, set its weight_separator",
@@ -30,7 +31,7 @@ _CHECKED_ROWS, _EXTRA_ROWS_OF_A_CLASS = 50_000, 1_000
 
 @dataclass(frozen=True)
 class Finding:
-    kind: Literal["missing", "distinct", "leak", "kind"]
+    kind: Literal["missing", "distinct", "leak", "earlier step", "later step", "kind"]
     text: str
 
 
@@ -44,18 +45,43 @@ def checked_rows(sample: Table) -> Table:
 
 def halves_of(rows: Table) -> Array:
     """0 or 1 for each row. Copies are in the same half, or they would give each other's label away."""
-    return (uniform(rows[SPLIT_KEY].values, "halves") < 0.5).astype(np.int64)
+    return (uniform(unit_keys(rows), "halves") < 0.5).astype(np.int64)
 
 
-def leaking_features(features: Mapping[str, Feature], rows: Table) -> set[str]:
-    """Those that alone give the label away, which nothing that is known before the click does."""
+def leaking_features(features: Mapping[str, Feature], rows: Table) -> dict[str, str]:
+    """Those that cannot be known before the click, each with the reason."""
     labels, halves = rows[LABEL].values, halves_of(rows)
     if not _FEWEST_OF_A_CLASS <= labels.sum() <= len(labels) - _FEWEST_OF_A_CLASS:
-        return set()
-    rates = {
-        name: _click_rates_from_other_half(f, rows[name], labels, halves) for name, f in features.items()
-    }
-    return {name for name in features if (auc(labels, rates[name]) or 0) >= _LEAKING_AUC}
+        return {}
+    found = {}
+    for name, feature in features.items():
+        rates = _click_rates_from_other_half(feature, rows[name], labels, halves)
+        if (auc(labels, rates) or 0) >= _LEAKING_AUC:
+            found[name] = "alone gives the label away, so it cannot be known before the click"
+        elif step := funnel_step(feature, rows[name], labels):
+            found[name] = step.text
+    return found
+
+
+def funnel_step(feature: Feature, column: Column, labels: Array) -> Finding | None:
+    """Whether it is set almost only in positive rows, as a purchase is; or in almost all, as a click is."""
+    is_set = _differs_from_the_usual(feature.value_keys(column))
+    is_positive = labels == 1
+    count, both = int(is_set.sum()), int((is_set & is_positive).sum())
+    if _nearly_implies(is_set, is_positive):
+        evidence = f"{both:,} of the {count:,} rows that do not have its usual value are positive"
+        return Finding("later step", f"looks like a leak from after the click: {evidence}")
+    if is_set.mean() < 0.5 and _nearly_implies(is_positive, is_set):
+        evidence = f"{both:,} of the {is_positive.sum():,} positive rows are among its {count:,} unusual ones"
+        return Finding("earlier step", f"looks like a leak from a step towards the label: {evidence}")
+    return None
+
+
+def _nearly_implies(cause: Array, effect: Array) -> bool:
+    """Whether nearly all rows with the one have the other, which chance could not do."""
+    rows, exceptions = int(cause.sum()), int((cause & ~effect).sum())
+    is_rare = exceptions <= _EXCEPTIONS * rows * (1 - effect.mean())
+    return bool(rows >= 20 and is_rare and effect.mean() ** (rows - exceptions) < 1e-9)
 
 
 def check_feature(
@@ -69,7 +95,7 @@ def check_feature(
         value = next((value for value in values if value is not None), None)
         return "a missing value" if value is None else shown(value[0] if isinstance(value, list) else value)
 
-    if rows >= _FEWEST_ROWS:
+    if rows >= _FEWEST_ROWS and not feature.known_before:
         rates = _click_rates_from_other_half(feature, column, labels, halves)
         if (auc(labels, rates) or 0) >= _SUSPECT_AUC:
             right = (rates > (labels.mean() + 0.5) / 2) == (labels == 1)
@@ -77,13 +103,6 @@ def check_feature(
                 "leak",
                 f"looks like a leak: alone, it gives the label away in {right.sum():,} of {rows:,} rows "
                 f"(such as {example(np.flatnonzero(right & (labels == 1)))}, which is positive)",
-            )
-        unusual = differs_from_the_usual(feature.value_keys(column))
-        if _all_positive_beyond_chance(labels[unusual], labels.mean()):
-            return Finding(
-                "leak",
-                f"looks like a leak: all {unusual.sum():,} of {rows:,} rows in which it does not have its "
-                f"usual value (such as {example(np.flatnonzero(unusual))}) are positive",
             )
     if missing.mean() >= _NEARLY_ALL:
         others = (
@@ -118,16 +137,11 @@ def _other_kind(values: list[str]) -> str | None:
     return None
 
 
-def differs_from_the_usual(keys: Column) -> Array:
+def _differs_from_the_usual(keys: Column) -> Array:
     values = keys.values[keys.starts]
     distinct, counts = np.unique(values, return_counts=True)
     differs: Array = values != distinct[counts.argmax()]
     return differs
-
-
-def _all_positive_beyond_chance(labels: Array, click_rate: float) -> bool:
-    """Whether these rows are all positive, as those with a purchase are: it is only known after the click."""
-    return bool(len(labels) >= 20 and labels.all() and click_rate ** len(labels) < 1e-9)
 
 
 def _click_rates_from_other_half(feature: Feature, column: Column, labels: Array, halves: Array) -> Array:

@@ -1,31 +1,36 @@
 """A run's rows on disk, as training, validation and test rows."""
 
+import shutil
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-import pyarrow.parquet as pq
 
-from widerank_core.column import Table, keep_rows, row_count
-from widerank_core.errors import WiderankError
-from widerank_core.events.records import PERIOD_KEY
+from widerank_core.column import Column, Table, keep_rows, row_count
+from widerank_core.errors import WiderankError, shown
 from widerank_core.features.kinds.time import Time
 from widerank_core.io.labelled import labelled_sources, read_labelled
+from widerank_core.io.log_file import LogFile
+from widerank_core.io.logs import open_logs
+from widerank_core.io.parquet import logged_period
 from widerank_core.io.paths import find_files
-from widerank_core.io.rows import Source, open_logs, read_batches
+from widerank_core.io.rows import Source, read_batches
 from widerank_core.io.table_files import read_tables
 from widerank_core.live.definitions import definitions
 from widerank_core.live.replay import Replay
 from widerank_core.live.state import LiveState
-from widerank_core.progress import progress_bar, say
+from widerank_core.progress import progress_bar
 from widerank_core.sections import SIDES
 from widerank_core.spec.schema import Spec
 from widerank_training.dataset.spellings import SpellingsByFeature, note_spellings
-from widerank_training.dataset.spill import Spill
+from widerank_training.dataset.spill import ROW, Spill, sampled
 from widerank_training.dataset.split import Split
+from widerank_training.dataset.users import user_counts, user_in_words
 
 SERVED_AT = "#served at"  # In place of a `time`, for the gate's check of each day.
+_ROWS_TO_COUNT_USERS = 1_000_000
 
 
 def log_files(spec: Spec) -> tuple[list[Path], list[Path]]:
@@ -42,6 +47,13 @@ def log_files(spec: Spec) -> tuple[list[Path], list[Path]]:
     return training, validation
 
 
+@dataclass(frozen=True)
+class Reading:
+    rows: Spill
+    replay: Replay
+    files: list[LogFile]
+
+
 def spill_files(
     folder: Path,
     paths: Sequence[Path],
@@ -49,16 +61,13 @@ def spill_files(
     sources: dict[str, Source],
     start: LiveState,
     spellings: SpellingsByFeature | None = None,
-) -> tuple[Spill, LiveState]:
-    """Also returns the live state at the files' end, from that at their `start`."""
-    files, periods = open_logs(paths, spec, sources), list(filter(None, map(logged_period, paths)))
-    replay = Replay(
-        spec,
-        paths,
-        start,
-        folder.with_name(f"{folder.name}-replay"),
-        max((until for _, until in periods), default=None),
-    )
+    ignored_users: Sequence[int] = (),
+) -> Reading:
+    """`start` is the live state before the files."""
+    files = open_logs(paths, spec, sources)
+    served_until = max((until for _, until in filter(None, map(logged_period, paths))), default=None)
+    folder.mkdir()
+    replay = Replay(spec, paths, start, folder / "replay", served_until, ignored_users)
     sources = sources | replay.sources()
 
     def tables() -> Iterator[Table]:
@@ -67,14 +76,47 @@ def spill_files(
             for batch in read_labelled(files, spec.label, sources):
                 if spellings is not None:
                     note_spellings(spellings, batch, spec.features)
-                rows += row_count(batch.table)
+                table = batch.table
+                numbers = Column(np.arange(rows, rows + row_count(table)))
+                rows += row_count(table)
                 show(rows, f"Reading {batch.file.path.name}: {rows:,} rows")
-                yield batch.table
+                if ignored_users:
+                    is_ignored = np.isin(table[str(spec.user_id)].values, np.array(ignored_users, np.uint64))
+                    table = keep_rows(table | {ROW: numbers}, ~is_ignored)
+                if row_count(table):
+                    yield table
 
-    spill = Spill.write(folder, tables(), spec.features)
+    spill = Spill.write(folder / "rows", tables(), spec.features)
     if not spill.rows:
         raise WiderankError(f"{', '.join(map(str, paths[:3]))} has no rows")
-    return spill, replay.end
+    return Reading(spill, replay, files)
+
+
+def _without_robots(
+    read: Callable[..., Reading], spec: Spec, spellings: SpellingsByFeature, remarks: list[str]
+) -> Reading:
+    """A log that has any is read again, as they have moved the counters too."""
+    reading = read()
+    remarks += [remark for file in reading.files for remark in file.remarks()]
+    if not (user := spec.user_id):
+        return reading
+    share = reading.rows.share_for(_ROWS_TO_COUNT_USERS)
+    users = user_counts((sampled(table, share) for table in reading.rows.tables([user])), user, share)
+    for text, of_rows in users.stand_ins(spellings[user]).items():
+        remarks.append(
+            f"Warning: {of_rows:.1%} of the rows have the {user} {shown(text)}. If it means no user, list it "
+            "under `anonymous`; until then they all share one history and one arm of an experiment."
+        )
+    robots = users.robots()
+    for key, (negatives, positives) in robots.items():
+        remarks.append(
+            f"Warning: {user_in_words(key, spellings[user])} looks like a robot: {positives:,} of its "
+            f"{negatives + positives:,} rows are positive. They are left out."
+        )
+    if not robots:
+        return reading
+    shutil.rmtree(reading.rows.folder.parent)
+    return read(ignored_users=list(robots))
 
 
 @dataclass(frozen=True)
@@ -85,6 +127,7 @@ class Log:
     spellings: SpellingsByFeature
     carried: Path  # For a warm start: the rows that the previous run held out.
     live_state: LiveState  # At the end of `rows`.
+    remarks: list[str]  # What the user should know of how it was read.
 
     @classmethod
     def read(
@@ -101,23 +144,29 @@ class Log:
         spellings: SpellingsByFeature = {}
         if is_stale:  # A column that they lack then stops the run at its start.
             open_logs(validation, spec, sources)
-        rows, state = spill_files(folder / "training", training, spec, sources, start, spellings)
+        remarks: list[str] = []
+        read = partial(spill_files, folder / "training", training, spec, sources, start, spellings)
+        reading = _without_robots(read, spec, spellings, remarks)
+        reading.replay.stray_times.check()
+        rows, state = reading.rows, reading.replay.end
         for definition in definitions(spec):
             spellings[definition.name] = (
                 spellings[definition.sources[-1]] if definition.feature.is_list else {}
             )
         apart = None
         if validation and is_stale:
-            apart = spill_files(folder / "validation", validation, spec, sources, state)[0]
+            read = partial(spill_files, folder / "validation", validation, spec, sources, state)
+            apart = _without_robots(read, spec, spellings, remarks).rows
         if apart and is_stale and is_stale(rows, apart):
-            say("data.validation is older than these rows, so some of them are held out in its place")
+            remarks.append(
+                "data.validation is older than these rows, so some of them are held out in its place"
+            )
             apart = None
         if apart:  # What is frequent in training is no duplicate among the validation rows either.
             apart = replace(apart, frequent=np.union1d(apart.frequent, rows.frequent))
         (folder / "carried").touch()
-        return cls(
-            rows, apart, Split() if apart else Split.of_log(rows), spellings, folder / "carried", state
-        )
+        split = Split() if apart else Split.of_log(rows)
+        return cls(rows, apart, split, spellings, folder / "carried", state, list(dict.fromkeys(remarks)))
 
     def training(self) -> Iterator[Table]:
         for table in self.rows.tables():
@@ -127,16 +176,6 @@ class Log:
     def held_out(self) -> Iterator[Table]:
         """Those of the training files. With validation files, none."""
         return (keep_rows(table, ~self.split.is_in("training", table)) for table in self.rows.tables())
-
-
-def logged_period(path: Path) -> tuple[float, float] | None:
-    """Of a file that `dataset` wrote."""
-    is_parquet = path.suffix.lower() in (".parquet", ".pq") and path.stat().st_size
-    metadata = (pq.read_schema(path).metadata or {}) if is_parquet else {}
-    if PERIOD_KEY not in metadata:
-        return None
-    since, until = map(float, metadata[PERIOD_KEY].split())
-    return since, until
 
 
 def with_settled_features(spec: Spec, earlier: Spec | None) -> Spec:

@@ -18,7 +18,7 @@ from widerank_core.features.layout import Layout, Statistic
 from widerank_core.features.vocabulary import ArrayVocabularies, table_digest
 from widerank_core.files import save_array
 from widerank_core.io.database import database
-from widerank_core.io.rows import LABEL, weights_of
+from widerank_core.io.rows import LABEL, REQUEST, TIME, weights_of
 from widerank_core.io.table_files import append_table, read_tables
 from widerank_core.limits import MAX_CROSS_TERMS
 from widerank_core.live.state import LiveState
@@ -32,6 +32,7 @@ from widerank_training.dataset.count_tables import count_rows
 from widerank_training.dataset.counting import Counts, ValueCounter
 from widerank_training.dataset.cross_search import Members
 from widerank_training.dataset.examples import shard_examples
+from widerank_training.dataset.hindsight import find_hindsight, suspects_among
 from widerank_training.dataset.layout import cross_fields, feature_fields
 from widerank_training.dataset.log import Log
 from widerank_training.dataset.masking import counts_by_index, mask_rates
@@ -45,6 +46,7 @@ from widerank_training.dataset.split import Split
 from widerank_training.dataset.summary import is_all_new, is_validation_stale, summarise
 from widerank_training.dataset.totals import Totals
 from widerank_training.dataset.unfamiliar import UnfamiliarValues
+from widerank_training.dataset.users import user_in_words, with_capped_users
 
 _VALUES_AT_ONCE = 10_000_000
 _STORED_TRAINING_ROWS = 50_000  # For distillation, and the scales of int8.
@@ -54,9 +56,11 @@ _LARGE_LOG_ROWS = 300_000
 def prepare(run: Run, workers: int) -> None:
     spec, prepared, previous = run.spec, run.prepared, run.previous
     log = Log.read(spec, _scratch(prepared), _earlier_state(run), partial(is_validation_stale, run))
+    for remark in log.remarks:
+        say(remark)
     data = summarise(run, log)
     totals, counts = _scan(run, log, data)
-    held_out = _hold_out(log, prepared)
+    held_out = _hold_out(log, prepared, spec.user_id)
     say(f"{totals.rows:,} rows to train on ({totals.positives:,} positive), {held_out:,} held out")
     data = data.model_copy(update={"leaks": _check_features(run, log)})
     vocabularies = _vocabularies(spec, counts)
@@ -183,7 +187,7 @@ def _scan(run: Run, log: Log, data: DataSummary) -> tuple[Totals, dict[str, Coun
     return totals, counts
 
 
-def _hold_out(log: Log, prepared: PreparedData) -> int:
+def _hold_out(log: Log, prepared: PreparedData, user: str | None) -> int:
     """Store all held-out rows, for the next warm start, and a sample of each part. Returns their number."""
     state, apart, rows = prepared.state, log.validation_files, 0
     for table in log.held_out():
@@ -198,6 +202,11 @@ def _hold_out(log: Log, prepared: PreparedData) -> int:
             raise WiderankError(
                 f"no {part} row has a weight above 0: too few rows are held out to judge a model"
             )
+        if user:
+            sample, capped = with_capped_users(sample, user)
+            for key in capped:
+                who = user_in_words(key, log.spellings[user])
+                say(f"So many {part} rows are from {who} that they are weighted down to a fifth")
         append_table(state.sample_file(part), sample)
     return apart.rows if apart else rows
 
@@ -228,7 +237,7 @@ def _lay_out(
     return layout
 
 
-def _check_features(run: Run, log: Log) -> tuple[str, ...]:
+def _check_features(run: Run, log: Log) -> dict[str, str]:
     """Warns of what looks wrong, and returns the leaks. One that is new shows in the latest rows alone."""
     spec, prepared, sample = run.spec, run.prepared, run.prepared.sample
     if run.previous:
@@ -245,7 +254,11 @@ def _check_features(run: Run, log: Log) -> tuple[str, ...]:
             advice = " Remove it, unless it is known before the click." if finding.kind == "leak" else ""
             say(f"Warning: {name} {finding.text}.{advice}")
     latest = checked_rows(prepared.state.sample("test", spec))
-    return tuple(sorted(leaking_features(features, rows) | leaking_features(features, latest)))
+    doubted = {name: feature for name, feature in features.items() if not feature.known_before}
+    suspects = suspects_among(spec, doubted, rows)
+    tables = log.rows.tables([*suspects, *chain(*suspects.values()), TIME, REQUEST])
+    leaks = leaking_features(doubted, latest) | leaking_features(doubted, rows)
+    return leaks | find_hindsight(suspects, tables, log.rows.rows)
 
 
 def _usable(table: Table, spec: Spec, layout: Layout) -> Table:

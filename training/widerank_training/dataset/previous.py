@@ -9,8 +9,9 @@ from widerank_core.column import Array, Column, Table, keep_rows, row_count
 from widerank_core.errors import WiderankError, shown
 from widerank_core.features.layout import Layout
 from widerank_core.features.vocabulary import find
+from widerank_core.hashing import MISSING_KEY
 from widerank_core.io.names import folded
-from widerank_core.io.rows import GROUP, LABEL, TIME, WEIGHT
+from widerank_core.io.rows import GROUP, LABEL, REQUEST, TIME, WEIGHT
 from widerank_core.io.table_files import append_table
 from widerank_core.spec.schema import Label, Spec
 from widerank_core.store.bundle import Bundle
@@ -120,7 +121,7 @@ class PreviousVersion:
         if name in self.spec.features:
             return self.spec.features[name].missing(rows)
         return Column(
-            np.zeros(rows, np.uint64) if name == GROUP else np.full(rows, 1.0 if name == WEIGHT else np.nan)
+            np.full(rows, {GROUP: MISSING_KEY, REQUEST: MISSING_KEY, WEIGHT: 1.0}.get(name, np.nan))
         )
 
 

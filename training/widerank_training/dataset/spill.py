@@ -21,9 +21,9 @@ from widerank_core.column import Array, Column, Table, concat_rows, keep_rows, r
 from widerank_core.features.crosses import cross_keys
 from widerank_core.features.feature import Feature
 from widerank_core.features.vocabulary import find
-from widerank_core.hashing import GOLDEN, float_keys, scramble
+from widerank_core.hashing import GOLDEN, MISSING_KEY, float_keys, scramble
 from widerank_core.io.database import database, insert, stream
-from widerank_core.io.rows import LABEL, TIME
+from widerank_core.io.rows import LABEL, REQUEST, TIME
 from widerank_core.io.table_files import append_table, read_tables
 
 IDENTITY, FINGERPRINT, SPLIT_KEY, ROW = "#identity", "#fingerprint", "#split key", "#row"
@@ -52,6 +52,13 @@ def with_identities(table: Table, features: Mapping[str, Feature]) -> Table:
     """For rows that another run parsed, perhaps with other features."""
     identities = Column(scramble(content_hashes(table, features)))
     return table | {IDENTITY: identities, SPLIT_KEY: identities}
+
+
+def unit_keys(table: Table, otherwise: str = SPLIT_KEY) -> Array:
+    """Equal for rows that belong together: those of a request or, where they name none, copies."""
+    if REQUEST not in table:
+        return table[otherwise].values
+    return np.where(table[REQUEST].values == MISSING_KEY, table[otherwise].values, table[REQUEST].values)
 
 
 def is_frequent(table: Table) -> Array:
@@ -103,7 +110,7 @@ class Spill:
         return cls(folder, rows, values, positives, copies.repeats, copies.frequent())
 
     def tables(self, names: Collection[str] | None = None) -> Iterator[Table]:
-        start, wanted = 0, None if names is None else {*names, LABEL, _CONTENT}
+        start, wanted = 0, None if names is None else {*names, LABEL, ROW, _CONTENT}
         with (self.folder / "counts").open("rb") as counts:
             for table in read_tables(self.folder / "rows", wanted):
                 content = table.pop(_CONTENT).values
@@ -114,7 +121,7 @@ class Spill:
                 table[SPLIT_KEY] = Column(
                     np.where(find(self.frequent, content) < 0, identities, fingerprints)
                 )
-                table[ROW] = Column(np.arange(start, start + len(content)))
+                table.setdefault(ROW, Column(np.arange(start, start + len(content))))
                 start += len(content)
                 yield table
 

@@ -1,19 +1,20 @@
 """The split into training, validation and test rows: by time, the test rows last, or else by a hash.
 
 Validation rows choose the crosses, the hyperparameters and when to stop. Test rows choose nothing. They alone
-give the published metrics and the gate's verdict.
+give the published metrics and the gate's verdict. A request's rows all go where its latest one does.
 """
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from widerank_core.column import Array, Column, Table, concat_rows, keep_rows, row_count
-from widerank_core.hashing import uniform
-from widerank_core.io.rows import LABEL, SAMPLING_WEIGHT, TIME
-from widerank_training.dataset.spill import FINGERPRINT, SPLIT_KEY, Spill, concat_shuffled, sampled
+from widerank_core.features.vocabulary import find
+from widerank_core.hashing import MISSING_KEY, uniform
+from widerank_core.io.rows import LABEL, REQUEST, SAMPLING_WEIGHT, TIME
+from widerank_training.dataset.spill import FINGERPRINT, Spill, concat_shuffled, sampled, unit_keys
 
 # Validation and test rows are 5% of the log each, and up to 10% each if 5% would hold under 500 clicks.
 _SHARES, _CLICKS = (0.05, 0.1), 500
@@ -42,6 +43,8 @@ class Split:
     validation: Cut = Cut()  # noqa: RUF009
     test: Cut = Cut()  # noqa: RUF009
     share: float = 0.0  # Of the validation rows, and likewise of the test rows.
+    # By cut: the sorted requests that have rows on both sides of it.
+    straddling: Mapping[Cut, Array] = field(default_factory=dict)
 
     @classmethod
     def of_log(cls, spill: Spill) -> "Split":
@@ -55,7 +58,8 @@ class Split:
     def _find(cls, spill: Spill, share: float) -> "Split":
         """However small the log, each part gets a row if there is one to give."""
         looked_at = min(1.0, _ROWS_TO_PLACE_THE_CUTS / spill.rows)
-        times, draws = _order_keys(concat_rows([sampled(table, looked_at) for table in spill.tables([TIME])]))
+        sample = concat_rows([sampled(table, looked_at) for table in spill.tables([TIME, REQUEST])])
+        times, draws = _order_keys(sample)
         order, cuts = np.lexsort((draws, times)), [Cut()]
         for held_out in (share, 2 * share):
             before = order[~cuts[-1].is_reached(times, draws)[order]]
@@ -64,15 +68,20 @@ class Split:
             # Without times the cut is fixed, so that a row keeps its side as the log grows.
             cut = Cut(-np.inf, 1 - held_out) if np.isinf(times).all() else Cut(times[first], draws[first])
             cuts.append(min(cut, Cut(times[last], draws[last])))
-        return cls(cuts[2], cuts[1], share)
+        straddling = {cut: _straddling(spill, cut) for cut in cuts[1:] if {TIME, REQUEST} <= sample.keys()}
+        return cls(cuts[2], cuts[1], share, straddling)
+
+    def _is_past(self, cut: Cut, table: Table) -> Array:
+        reached = cut.is_reached(*_order_keys(table))
+        if cut in self.straddling:
+            reached |= find(self.straddling[cut], table[REQUEST].values) >= 0
+        return reached
 
     def is_in(self, part: Part, table: Table) -> Array:
-        keys = _order_keys(table)
-        is_held_out, is_test = self.validation.is_reached(*keys), self.test.is_reached(*keys)
-        chosen: Array = {"training": ~is_held_out, "validation": is_held_out & ~is_test, "test": is_test}[
-            part
-        ]
-        return chosen
+        if part == "training":
+            return ~self._is_past(self.validation, table)
+        is_test = self._is_past(self.test, table)
+        return is_test if part == "test" else self._is_past(self.validation, table) & ~is_test
 
     def sample(self, part: Part, spill: Spill, tables: Iterable[Table]) -> Table:
         """A bounded sample of the validation or test rows among the tables, in a random order.
@@ -93,6 +102,15 @@ class Split:
         return concat_shuffled(map(drawn, tables))
 
 
+def _straddling(spill: Spill, cut: Cut) -> Array:
+    def requests(is_reached: bool) -> Iterator[Array]:
+        for table in spill.tables([TIME, REQUEST]):
+            yield np.unique(table[REQUEST].values[cut.is_reached(*_order_keys(table)) == is_reached])
+
+    later = np.setdiff1d(np.concatenate(list(requests(True))), MISSING_KEY)
+    return np.unique(np.concatenate([earlier[find(later, earlier) >= 0] for earlier in requests(False)]))
+
+
 def with_more_validation(training: Table, validation: Table) -> tuple[Table, Table]:
     """Doubles few validation rows with the training rows just before them. Both stay in a random order.
 
@@ -111,5 +129,5 @@ def with_more_validation(training: Table, validation: Table) -> tuple[Table, Tab
 
 def _order_keys(table: Table) -> tuple[Array, Array]:
     """A row without a time counts as the oldest."""
-    draws = uniform(table[SPLIT_KEY].values, "split")
+    draws = uniform(unit_keys(table), "split")
     return np.fmax(table[TIME].values if TIME in table else np.full(len(draws), np.nan), -np.inf), draws

@@ -7,10 +7,11 @@ import numpy as np
 
 from widerank_core.column import Array
 from widerank_core.hashing import digest, file_digest
+from widerank_core.io.parquet import logged_period
 from widerank_core.io.rows import LABEL, TIME, WEIGHT, weights_of
 from widerank_core.spec.schema import Spec
 from widerank_core.store.bundle import ClickRate, DataSummary
-from widerank_training.dataset.log import SERVED_AT, Log, log_files, logged_period
+from widerank_training.dataset.log import SERVED_AT, Log, log_files
 from widerank_training.dataset.run import Run
 from widerank_training.dataset.spill import Spill
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from widerank_core.column import Table, row_count
 from widerank_core.errors import WiderankError
+from widerank_core.io.layouts import TWO_FILES
 from widerank_core.io.rows import LABEL, weights_of
 from widerank_core.io.table_files import read_tables
 from widerank_core.spec.schema import Label
@@ -47,7 +48,7 @@ class Totals:
             side, example = ("positive", label.positive) if self.positives else ("negative", label.negative)
             raise WiderankError(
                 f"column {label.column} has a single class: all {self.rows:,} training rows are "
-                f"{side} (such as {example[0]}). A model needs both positive and negative rows"
+                f"{side} (such as {example[0]}). A model needs both positive and negative rows. {TWO_FILES}"
             )
         if not 0 < self.positive_weight < self.weight:
             raise WiderankError("all positive rows, or all negative rows, have a weight of 0")

@@ -1,4 +1,4 @@
-"""A net under the value rules: naming a feature whose values a version mostly does not know.
+"""Warning of a feature whose values a version mostly does not know.
 
 Whatever form a file writes its values in, a misreading shows as values that are unknown or missing.
 """
@@ -75,7 +75,7 @@ class UnfamiliarValues:
         """A table may hold many items or users that the log lacks. Its ids need only cover the known ones."""
         (ids,) = (field for field in self._fields if field.feature == id_feature)
         known = self._rows - self._counts[ids.feature, OOV_INDEX]
-        self.warn(spared=[ids.feature] if known >= (ids.size - FIRST_VALUE_INDEX) / 2 else [])
+        self.warn(spared=[ids.feature] if known >= 0.8 * (ids.size - FIRST_VALUE_INDEX) else [])
 
     def _expected(self, name: str) -> Any:
         example = self._manifest.example

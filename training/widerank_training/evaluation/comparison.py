@@ -11,13 +11,15 @@ from widerank_core.hashing import MISSING_KEY
 from widerank_core.io.rows import GROUP, LABEL, SAMPLING_WEIGHT, weights_of
 from widerank_core.logits import log_losses
 from widerank_core.store.bundle import Difference
+from widerank_training.evaluation.evaluate import Logits
 from widerank_training.metrics import Z_95, aucs_by_group, clustered_mean, ndcgs_by_group, standard_error
 
 _FEWEST_CLUSTERS = 5
+_ROUNDING = 1e-6  # Scores that were written to a file and read back differ by less.
 
 
 def differences(
-    rows: Table, logits: Array, other: Array, has_probabilities: bool = True
+    rows: Table, logits: Logits, other: Logits, has_probabilities: bool = True
 ) -> dict[str, Difference]:
     """Of `logits` less `other`, by metric. Without `has_probabilities`, `other` only ranks."""
     labels, weights = rows[LABEL].values, weights_of(rows)
@@ -28,16 +30,16 @@ def differences(
     clusters = np.unique(clusters, return_inverse=True)[1]
     found = {}
     if all((weights * side).any() for side in (labels, 1 - labels)):
-        gains = _placements(labels, logits, weights) - _placements(labels, other, weights)
+        gains = _placements(labels, logits.served, weights) - _placements(labels, other.served, weights)
         shares = weights / np.where(labels == 1, weights @ labels, weights @ (1 - labels))
         gain = float((shares * labels) @ gains)
         found["auc"] = _difference(gain, np.bincount(clusters, shares * (gains - gain)))
     if has_probabilities:
-        found["log_loss"] = _difference(
-            *clustered_mean(log_losses(labels, logits) - log_losses(labels, other), weights, clusters)
-        )
+        harms = log_losses(labels, logits.as_shown) - log_losses(labels, other.as_shown)
+        found["log_loss"] = _difference(*clustered_mean(harms, weights, clusters))
     if known.any():
-        labels, weights, both = labels[known], weights[known], (logits[known], other[known])
+        labels, weights = labels[known], weights[known]
+        both = logits.served[known], other.served[known]
         by_group = {"group_auc": np.subtract(*(aucs_by_group(labels, of, weights, numbers) for of in both))}
         if SAMPLING_WEIGHT not in rows:
             by_group["ndcg"] = np.subtract(*(ndcgs_by_group(labels, of, numbers) for of in both))
@@ -66,5 +68,5 @@ def _difference(value: float, influences: Array) -> Difference:
     # Student's t, by the first terms of its expansion around the normal quantile.
     z, freedom = Z_95, count - 1
     t = z + (z**3 + z) / (4 * freedom) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * freedom**2)
-    margin = t * standard_error(influences)
+    margin = max(t * standard_error(influences), _ROUNDING)
     return Difference(value=value, interval=(value - margin, value + margin))

@@ -13,13 +13,14 @@ from widerank_core.files import scratch_folder
 from widerank_core.inference.loaded_version import LoadedVersion
 from widerank_core.io.cells import ArrowCells
 from widerank_core.io.labelled import labelled_sources, read_labelled
-from widerank_core.io.rows import GROUP, LABEL, TIME, WEIGHT, Source, open_logs, weights_of
+from widerank_core.io.logs import open_logs, say_remarks
+from widerank_core.io.rows import GROUP, LABEL, POSITION, REQUEST, TIME, WEIGHT, Source, weights_of
 from widerank_core.live.replay import Replay
 from widerank_core.progress import progress_bar, say
 from widerank_core.spec.schema import Spec
 from widerank_training.dataset.unfamiliar import UnfamiliarValues
 from widerank_training.evaluation.comparison import differences
-from widerank_training.evaluation.evaluate import Evaluator, measure_rows
+from widerank_training.evaluation.evaluate import Evaluator, Logits, measure_rows, on_equal_terms
 from widerank_training.evaluation.slices import Slicer
 
 _LOGIT, _OTHER = "#logit", "#other"
@@ -34,24 +35,29 @@ def evaluate(
 ) -> dict[str, Any]:
     slicers = {f"#by {column}": Slicer(own[1], column) for column in by}
     more = {name: slicer.source for name, slicer in slicers.items()}
-    rows = _scored(
-        paths, *own, more | ({_OTHER: Source(against, _scores)} if isinstance(against, str) else {})
-    )
+    if isinstance(against, str):
+        more[_OTHER] = Source(against, _scores)
+    rows, logits = _scored(paths, *own, more)
     named: dict[str, Any] = {}
+    other = None
     has_probabilities = True
     if isinstance(against, str):
-        named, (logits, has_probabilities) = {"column": against}, _as_logits(rows[_OTHER].values, against)
-        rows[_OTHER] = Column(logits)
+        named = {"column": against}
+        column, has_probabilities = _as_logits(rows[_OTHER].values, against)
+        other = Logits(column)
     elif against:
+        named = {"version": against[0].version}
         shared = {key: getattr(own[1], key) for key in ("label", "weight", "group")}
-        other = _scored(paths, against[0], against[1].model_copy(update=shared), {})
-        named, rows[_OTHER] = {"version": against[0].version}, other[_LOGIT]
+        other = _scored(paths, against[0], against[1].model_copy(update=shared), {})[1]
+    if other and has_probabilities:
+        logits, other = on_equal_terms(rows, logits, other)
 
-    def measured(part: Table) -> dict[str, Any]:
-        result: dict[str, Any] = dict(measure_rows(part, part[_LOGIT].values))
-        if against:
-            theirs = measure_rows(part, part[_OTHER].values)
-            found = differences(part, part[_LOGIT].values, part[_OTHER].values, has_probabilities)
+    def measured(places: Array) -> dict[str, Any]:
+        part, ours = take_rows(rows, places), logits.take(places)
+        result: dict[str, Any] = dict(measure_rows(part, ours))
+        if other:
+            theirs = measure_rows(part, other.take(places))
+            found = differences(part, ours, other.take(places), has_probabilities)
             result["against"] = named | {
                 "metrics": {
                     name: v for name, v in theirs.items() if has_probabilities or name in _RANKING_METRICS
@@ -60,31 +66,42 @@ def evaluate(
             }
         return result
 
-    columns, slices = {name: rows.pop(name) for name in slicers}, []
-    for name, slicer in slicers.items():
-        for value, places in slicer.slices(columns[name]):
-            if weights_of(part := take_rows(rows, places)).any():
-                slices.append({"column": slicer.column, "value": value} | measured(part))
-    return measured(rows) | ({"slices": slices} if by else {})
+    columns = {name: rows.pop(name) for name in slicers}
+    weights = weights_of(rows)
+    slices = [
+        {"column": slicer.column, "value": value} | measured(places)
+        for name, slicer in slicers.items()
+        for value, places in slicer.slices(columns[name])
+        if weights[places].any()
+    ]
+    return measured(np.arange(len(weights))) | ({"slices": slices} if by else {})
 
 
-def _scored(paths: Sequence[Path], version: LoadedVersion, spec: Spec, more: dict[str, Source]) -> Table:
-    """Each row's label, weight, group and logit, and `more`."""
-    model = Evaluator(version.model.logits, version.manifest.position_logits)
-    watch, parts, count = UnfamiliarValues(version.bundle, spec), [], 0
-    sources = {name: source for name, source in labelled_sources(spec).items() if name != TIME} | more
+def _scored(
+    paths: Sequence[Path], version: LoadedVersion, spec: Spec, more: dict[str, Source]
+) -> tuple[Table, Logits]:
+    """Each row's label, weight, group and `more`, and its logit."""
+    watch = UnfamiliarValues(version.bundle, spec)
+    parts = []
+    count = 0
+    sources = {name: source for name, source in labelled_sources(spec).items() if name not in (TIME, REQUEST)}
+    sources |= more
     with scratch_folder() as folder, progress_bar(None) as show:
         sources |= Replay(spec, paths, version.live_state, folder / "replay").sources()
-        for batch in read_labelled(open_logs(paths, spec, sources), spec.label, sources):
-            kept = {name: batch.table[name] for name in (LABEL, WEIGHT, GROUP, *more) if name in batch.table}
-            parts.append(kept | {_LOGIT: Column(model.logits(batch.table))})
+        files = open_logs(paths, spec, sources)
+        for batch in read_labelled(files, spec.label, sources):
+            table = batch.table
+            kept = {name: table[name] for name in (LABEL, WEIGHT, GROUP, POSITION, *more) if name in table}
+            parts.append(kept | {_LOGIT: Column(version.model.logits(table))})
             watch.add_batch(batch)
             count += row_count(kept)
             show(count, f"Scored {count:,} rows")
     if not any(weights_of(part).any() for part in parts):
         raise WiderankError(f"{paths[0]} has no rows{' with a weight above 0' if count else ''}")
+    say_remarks(files)
     watch.warn()
-    return concat_rows(parts)
+    rows = concat_rows(parts)
+    return rows, Evaluator(lambda of: of[_LOGIT].values, version.manifest.position_logits).logits(rows)
 
 
 def _scores(cells: ArrowCells) -> Column:

@@ -22,7 +22,7 @@ from widerank_training.dataset.spill import ROW, has_duplicates
 from widerank_training.dataset.state import TrainingState
 from widerank_training.dataset.summary import is_all_new
 from widerank_training.evaluation.comparison import differences
-from widerank_training.evaluation.evaluate import Evaluator, measure_rows
+from widerank_training.evaluation.evaluate import Evaluator, Logits, measure_rows, on_equal_terms
 from widerank_training.evaluation.evidence import FEWEST_OF_A_CLASS, FEWEST_ROWS, STANDARD_ERRORS, Evidence
 from widerank_training.metrics import RETRAINING_NOISE
 
@@ -34,23 +34,30 @@ MISSING_JUMP = 0.2
 def run_gate(new: LoadedVersion, live: LoadedVersion | None, scratch: Path) -> Verdict:
     rows = TrainingState.of(new.bundle).sample("test", new.spec)
     leaks = [
-        f"{name} alone gives the label away, so it cannot be known before the click; remove it from the spec"
-        for name in new.manifest.data.leaks
+        f"{name} {reason}. Remove it from the spec; or, if it is known before the click, "
+        "give it `known_before: true`"
+        for name, reason in new.manifest.data.leaks.items()
     ]
     if not live:
-        return Verdict(refusals=(*leaks, *miscalibration(Evidence.of(rows), _logits(new, rows))))
+        return Verdict(refusals=(*leaks, *miscalibration(Evidence.of(rows), _logits(new, rows).as_shown)))
     live_rows = _as_read_by(live, new.manifest, rows, scratch)
     unseen = _is_new_to_both(new.bundle, rows, live.bundle, live_rows)
     rows, live_rows = keep_rows(rows, unseen), keep_rows(live_rows, unseen)
     logits, live_logits = _logits(new, rows), _logits(live, live_rows)
-    verdict, is_any = compare(Evidence.of(rows), logits, live_logits), weights_of(rows).any()
+    is_any = weights_of(rows).any()
+    if is_any:
+        logits, live_logits = on_equal_terms(rows, logits, live_logits)
+    verdict = compare(Evidence.of(rows), logits.as_shown, live_logits.as_shown)
+    rates = dict(new.manifest.rates)
+    if new.spec.anonymous != live.spec.anonymous:  # Then its guests are missing on purpose.
+        rates.pop(str(new.spec.user_id), None)
     return Verdict(
         against=live.version,
         refusals=(
             *leaks,
             *click_rate_jump(new.manifest, live.bundle, new.version),
             *verdict.refusals,
-            *missing_jumps(new.manifest.rates, live.manifest.rates),
+            *missing_jumps(rates, live.manifest.rates),
         ),
         figures=verdict.figures,
         metrics=measure_rows(rows, logits) if is_any else {},
@@ -145,7 +152,7 @@ def missing_jumps(rates: Mapping[str, Rates], live_rates: Mapping[str, Rates]) -
     ]
 
 
-def _logits(version: LoadedVersion, rows: Table) -> Array:
+def _logits(version: LoadedVersion, rows: Table) -> Logits:
     return Evaluator(version.model.logits, version.manifest.position_logits).logits(rows)
 
 
@@ -170,14 +177,20 @@ def _as_read_by(version: LoadedVersion, new: Manifest, rows: Table, scratch: Pat
     if reading(version.spec) == reading(new.spec):
         return rows
     live = version.spec.model_copy(
-        update={"data": new.spec.data, "label": new.spec.label, "weight": None, "group": None}
+        update={
+            "data": new.spec.data,
+            "label": new.spec.label,
+            "weight": None,
+            "group": None,
+            "request": new.spec.request,
+        }
     )
     sources = {
         name: replace(source, required=name == LABEL or name in new.spec.features)
         for name, source in labelled_sources(live).items()
     }
     files, wanted = log_files(new.spec)[new.data.tested_on_validation_files], rows[ROW].values
-    spill = spill_files(scratch / "rows", files, live, sources, version.live_state)[0]
+    spill = spill_files(scratch / "rows", files, live, sources, version.live_state).rows
     again = concat_rows([keep_rows(table, np.isin(table[ROW].values, wanted)) for table in spill.tables()])
     if row_count(again) == len(wanted):
         again = take_rows(again, again[ROW].values.searchsorted(wanted))

@@ -20,7 +20,7 @@ from widerank_core.records import Record
 from widerank_core.spec.schema import Spec
 from widerank_core.store.bundle import Rates
 from widerank_training.dataset.spellings import SpellingsByFeature
-from widerank_training.evaluation.evaluate import Evaluator, measure_rows
+from widerank_training.evaluation.evaluate import Evaluator, Logits, measure_rows
 from widerank_training.metrics import Metrics
 
 _IMPORTANCE_SCORES = 200_000  # Over all features.
@@ -35,7 +35,7 @@ def coverage_rates(model: OnnxModel, rows: Table) -> dict[str, Rates]:
     }
 
 
-def new_and_returning(spec: Spec, model: OnnxModel, rows: Table, logits: Array) -> list[tuple[str, Metrics]]:
+def new_and_returning(spec: Spec, model: OnnxModel, rows: Table, logits: Logits) -> list[tuple[str, Metrics]]:
     """A user or an item is new if training saw it too rarely to learn it."""
     found = []
     for noun, name in (("users", spec.user_id or spec.group), ("items", spec.item_id)):
@@ -45,7 +45,7 @@ def new_and_returning(spec: Spec, model: OnnxModel, rows: Table, logits: Array) 
             noun = noun if name in (spec.user_id, spec.item_id) or "user" in name.lower() else "values"
             for age, chosen in (("Returning", states > OOV_INDEX), ("New", states == OOV_INDEX)):
                 if weights_of(part := keep_rows(rows, chosen)).any():
-                    found.append((f"{age} {noun} ({name})", measure_rows(part, logits[chosen])))
+                    found.append((f"{age} {noun} ({name})", measure_rows(part, logits.take(chosen))))
     return found
 
 

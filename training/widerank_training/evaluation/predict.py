@@ -8,9 +8,10 @@ import pyarrow as pa
 from widerank_core.column import Array, Table
 from widerank_core.errors import WiderankError
 from widerank_core.io.log_file import LogFile
+from widerank_core.io.logs import open_logs, say_remarks
 from widerank_core.io.names import folded
 from widerank_core.io.output import as_texts, check_output, csv_writer, distinct_names, parquet_writer
-from widerank_core.io.rows import feature_sources, open_logs, read_batches
+from widerank_core.io.rows import feature_sources, read_batches
 from widerank_core.live.replay import Replay
 from widerank_core.logits import sigmoid
 from widerank_core.progress import progress_bar
@@ -53,6 +54,7 @@ def predict(
                 watch.add_batch(batch)
                 rows += len(scores)
                 show(rows, f"Scored {rows:,} rows")
+    say_remarks(files)
     watch.warn()
     return rows
 

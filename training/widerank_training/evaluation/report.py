@@ -5,7 +5,7 @@ from pathlib import Path
 import jinja2
 import numpy as np
 
-from widerank_core.column import Array, Table
+from widerank_core.column import Table
 from widerank_core.inference.onnx_model import OnnxModel
 from widerank_core.io.rows import LABEL, weights_of
 from widerank_core.logits import sigmoid
@@ -13,7 +13,7 @@ from widerank_core.records import Record, read_record, write_record
 from widerank_core.spec.schema import Spec
 from widerank_core.store.bundle import REPORT, TRAINING_STATE, Manifest
 from widerank_training.evaluation import charts, insights
-from widerank_training.evaluation.evaluate import Evaluator
+from widerank_training.evaluation.evaluate import Evaluator, Logits
 from widerank_training.trainer.finish import Trained
 from widerank_training.trainer.progress import Progress
 
@@ -46,19 +46,19 @@ class Report:
     """Everything but the version's number and the gate's verdict, which are known last."""
 
     def __init__(
-        self, folder: Path, manifest: Manifest, model: OnnxModel, test_rows: Table, logits: Array
+        self, folder: Path, manifest: Manifest, model: OnnxModel, test_rows: Table, logits: Logits
     ) -> None:
         notes_file = folder / TRAINING_STATE / _NOTES
         notes = read_record(notes_file, TrainingNotes) if notes_file.exists() else None
-        outcomes = (test_rows[LABEL].values, sigmoid(logits), weights_of(test_rows))
+        labels, weights = test_rows[LABEL].values, weights_of(test_rows)
         rises = insights.importances(
             manifest.spec, Evaluator(model.logits, manifest.position_logits), test_rows
         )
         self._parts = {
             "notes": notes,
             "learning_curve": notes and charts.learning_curve(notes.progress),
-            "roc": charts.roc(*outcomes),
-            "reliability": charts.reliability(*outcomes),
+            "roc": charts.roc(labels, sigmoid(logits.served), weights),
+            "reliability": charts.reliability(labels, sigmoid(logits.as_shown), weights),
             "importance": charts.importance(rises),
             "rises": rises,
             "statistics": insights.statistic_importances(model, manifest.position_logits, test_rows),

@@ -47,7 +47,7 @@ class Slicer:
         self.column = column
         kinds = {folded(name): feature for name, feature in spec.features.items()}
         if spec.time:
-            kinds[folded(spec.time.column)] = Time(format=spec.time.format)
+            kinds[folded(spec.time.column)] = spec.time.feature
         feature = kinds.get(folded(column))
         is_usable = feature and (feature.is_categorical or isinstance(feature, Number | Time | Boolean))
         self._feature, self._is_settled = (feature, True) if feature and is_usable else (Category(), False)

@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from widerank_core.errors import BadValue
+from widerank_core.errors import BadValue, WiderankError
 from widerank_core.events.records import Candidate, Impression
 from widerank_core.features.feature import Feature, sound_values
 from widerank_core.features.kinds.category import Category
@@ -72,7 +72,12 @@ class Columns:
     """Every column that one of the specs reads, then the log's own, then whatever else was logged."""
 
     def __init__(
-        self, specs: Sequence[Spec], others: Iterable[str], extra_names: Iterable[str], event: str | None
+        self,
+        specs: Sequence[Spec],
+        others: Iterable[str],
+        extra_names: Iterable[str],
+        event: str | None,
+        has_several_stores: bool,
     ) -> None:
         """The newest spec comes last, and wins where two disagree about a name. `event` is the label's."""
         self.event, self.clocks = event, {spec.clock_feature for spec in specs}
@@ -82,9 +87,16 @@ class Columns:
         self.labels: dict[str, LabelColumn] = {}
         self.own: dict[str, str] = {}  # By column: which of the log's own values it holds.
         self.weights: set[str] = set()
+        if specs and specs[-1].is_label_event_unclear and not event:
+            raise WiderankError(
+                f"the spec does not say which event its label {specs[-1].label.column} is, and clicks "
+                "would be written in its place. Set label.event in the spec, or pass --event NAME"
+            )
         for spec in reversed(specs):
             self._add_spec(spec)
-        for name, kind in (_OWN_TYPES | ({"event_value": pa.float64()} if event else {})).items():
+        own_types = _OWN_TYPES | ({"event_value": pa.float64()} if event else {})
+        own_types |= {"store": pa.string()} if has_several_stores else {}
+        for name, kind in own_types.items():
             is_held = name in self.own.values() and (name != "served_at" or specs[-1].time)
             if not is_held and self._add(self._free(name, "served_"), kind):
                 self.own[next(reversed(self.types))] = name
@@ -98,7 +110,7 @@ class Columns:
             self._add(self.extras[name], pa.string())
 
     def _add_spec(self, spec: Spec) -> None:
-        if self._add(spec.label.column, pa.string()):
+        if (self.event or not spec.is_label_event_unclear) and self._add(spec.label.column, pa.string()):
             label = spec.label
             self.labels[label.column] = LabelColumn(
                 self.event or spec.label_event, label.negative[0], label.positive[0]
@@ -116,6 +128,7 @@ class Columns:
         for source, column in (
             ("served_at", spec.time.column if spec.time else None),
             ("position", spec.position),
+            ("request_id", spec.request),
         ):
             if column and self._add(column, _OWN_TYPES[source]):
                 self.own[column] = source

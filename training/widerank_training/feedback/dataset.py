@@ -16,9 +16,10 @@ from widerank_core.batching import batched
 from widerank_core.events.join import Join, Joined, Period
 from widerank_core.events.log_folder import log_folders
 from widerank_core.events.logged_catalog import LoggedCatalog
-from widerank_core.events.records import CATALOGS, period_metadata
+from widerank_core.events.records import CATALOGS
 from widerank_core.io.database import database
 from widerank_core.io.output import check_output, parquet_writer
+from widerank_core.io.parquet import period_metadata
 from widerank_core.progress import say
 from widerank_core.sources.resolver import as_time
 from widerank_core.spec.schema import CLICK, Spec
@@ -44,28 +45,24 @@ def write_dataset(
     the rankings between then and the period are skipped for good.
     """
     check_output(output, [".parquet"])
-    totals = Counter(
-        dict.fromkeys(
-            [
-                "rows",
-                "clicks",
-                *(["conversions"] if event else []),
-                "oversized_rankings",
-                "degraded_rankings",
-            ],
-            0,
-        )
-    )
+    counted = [
+        "rows",
+        "clicks",
+        *(["conversions"] if event else []),
+        "oversized_rankings",
+        "degraded_rankings",
+    ]
+    totals = Counter(dict.fromkeys(counted, 0))
     complete_until = max(period.closed_until, period.since, 0)
     with log_folders(roots) as folders, database() as connection:
         join, names = Join(folders, period), LoggedNames()
         join.index(connection, names.note)
         if event:
-            join.require_event(event, spec.events if spec else ())
+            join.require_event(event, spec.further_events if spec else ())
         catalogs = {name: LoggedCatalog(join.source(CATALOGS, f"{name}.parquet")) for name in join.catalogs}
         others = chain(*(catalog.columns for catalog in catalogs.values()), names.features)
         specs = [*(model.spec for model in join.models.values()), *([spec] if spec else [])]
-        columns = Columns(specs, others, names.extras, event)
+        columns = Columns(specs, others, names.extras, event, len(join.stores) > 1)
         metadata = period_metadata(min(period.since, covered_since), complete_until)
         sized = (_within_bounds(ranking, totals) for ranking in join.rankings(connection))
         with parquet_writer(output, pa.schema(columns.types, metadata)) as write:
@@ -114,8 +111,18 @@ def _explain(summary: dict[str, Any], join: Join, names: LoggedNames) -> None:
             f"Warning: {oversized:,} rankings would take over {_MOST_REPEATED_BYTES >> 20} MB each. Their "
             "extra values are left out, and their rows too where the context alone is that large"
         )
-    if join.needs_views and (unshown := summary["rankings_without_shown_items"]):
+    unshown = summary["rankings_without_shown_items"]
+    if unshown and join.needs_views:
         say(f"{unshown:,} rankings have no view, and count as not shown; --views optional takes their top_k")
+    elif unshown:
+        say(
+            f"Warning: {unshown:,} rankings give no rows, as nothing says which of their items were shown. "
+            "Send `top_k` in each request, or a `view` event for each item that is displayed"
+        )
+    if others := summary["rankings_of_other_stores"]:
+        say(f"{others:,} rankings of other stores are left out; --all-stores takes them too")
+    if len(join.stores) > 1:
+        say(f"The rows come from {len(join.stores)} stores; the column `store` tells them apart")
     if summary["open_rankings"]:
         say(
             f"{summary['open_rankings']:,} rankings can still get clicks, and are held back. To get them "

@@ -18,16 +18,16 @@ from widerank_core.column import Array
 from widerank_core.errors import WiderankError
 from widerank_core.events.join import Join, Period
 from widerank_core.events.log_folder import log_folders
-from widerank_core.events.records import Arm
+from widerank_core.events.records import Arm, ServedModel
 from widerank_core.events.shown import Shown
-from widerank_core.io.database import database, insert_rows
+from widerank_core.io.database import Database, database, insert_rows
 from widerank_core.logits import POSITION_SLOTS
 from widerank_core.spec.schema import CLICK
 from widerank_training.metrics import Z_95
 
 _BATCH_BYTES = 2**25
 _FEWEST_CLICKING_USERS = 5
-_TOTALS = ("impressions", "clicks", "expected_clicks", "conversions", "value")
+_TOTALS = ("impressions", "clicks", "expected_positives", "positives", "conversions", "value")
 _PER_USER = "SELECT sum(COLUMNS(* EXCLUDE (arm, unit))) FROM rankings WHERE arm = $1 GROUP BY unit"
 
 
@@ -79,6 +79,11 @@ def experiment_report(
         join.index(source)
         join.require_event(event or CLICK)
         number = _chosen(number, join.experiments)
+        join.keep_experiment(source, number)
+        if len(join.stores) > 1:
+            raise WiderankError(
+                f"several stores ran an experiment {number} in these logs; name one with --store"
+            )
         totals.execute(
             f"CREATE TABLE rankings (arm VARCHAR, unit VARCHAR, {' DOUBLE, '.join(_TOTALS)} DOUBLE)"
         )
@@ -86,23 +91,15 @@ def experiment_report(
         for batch in batched(rankings, lambda ranking: ranking.line_bytes, _BATCH_BYTES):
             rows = []
             for ranking in batch:
-                if (assignment := ranking.impression.assignment) and assignment.experiment == number:
-                    versions[assignment.arm].add(ranking.impression.version)
-                    by_position = join.models[ranking.impression.model].position_logits
-                    rows.append(
-                        (assignment.arm, assignment.unit, *_totals(ranking.items, by_position, event))
-                    )
+                impression = ranking.impression
+                assert impression.assignment
+                arm = impression.assignment.arm
+                versions[arm].add(impression.version)
+                sums = _totals(ranking.items, join.models[impression.model], event)
+                rows.append((arm, impression.assignment.unit, *sums))
             insert_rows(totals, "rankings", rows)
-        control, treatment = per_user = [
-            dict(
-                zip(
-                    _TOTALS,
-                    map(np.asarray, totals.execute(_PER_USER, [arm]).fetchnumpy().values()),
-                    strict=True,
-                )
-            )
-            for arm in versions
-        ]
+        per_user = [_per_user(totals, arm) for arm in versions]
+    control, treatment = per_user
     arms = {
         arm: {"versions": sorted(versions[arm])} | _figures(sums, event)
         for arm, sums in zip(versions, per_user, strict=True)
@@ -125,11 +122,18 @@ def _chosen(number: int | None, logged: set[int]) -> int:
     return number
 
 
-def _totals(items: Shown, position_logits: Sequence[float], event: str | None) -> tuple[float, ...]:
+def _per_user(totals: Database, arm: str) -> dict[str, Array]:
+    columns = totals.execute(_PER_USER, [arm]).fetchnumpy().values()
+    return dict(zip(_TOTALS, map(np.asarray, columns), strict=True))
+
+
+def _totals(items: Shown, model: ServedModel, event: str | None) -> tuple[float, ...]:
     """In the order of `_TOTALS`."""
     values = items.events.get(event or "", {}).values()
-    expected = sum(map(partial(_as_shown, position_logits), items.scores, items.positions))
-    return len(items), len(items.events.get(CLICK, ())), expected, len(values), sum(values, 0.0)
+    expected = sum(map(partial(_as_shown, model.position_logits), items.scores, items.positions))
+    predicted_event = event if model.spec.is_label_event_unclear else model.spec.label_event
+    positives = len(items.events.get(predicted_event or "", ()))
+    return len(items), len(items.events.get(CLICK, ())), expected, positives, len(values), sum(values, 0.0)
 
 
 def _as_shown(position_logits: Sequence[float], score: float, position: int) -> float:
@@ -139,21 +143,18 @@ def _as_shown(position_logits: Sequence[float], score: float, position: int) -> 
 
 
 def _figures(per_user: dict[str, Array], event: str | None) -> dict[str, Any]:
-    users, (shown, clicks, expected, conversions, value) = (
-        len(per_user["value"]),
-        (float(per_user[name].sum()) for name in _TOTALS),
-    )
+    users = len(per_user["value"])
+    shown, clicks, expected, positives, conversions, value = (float(per_user[name].sum()) for name in _TOTALS)
     figures = {
         "users": users,
         "impressions": int(shown),
         "clicks": int(clicks),
         "click_rate": clicks / shown if users else None,
-        "calibration": expected / clicks if clicks else None,
+        "calibration": expected / positives if positives else None,
     }
     if event:
-        figures["conversions"], figures["conversion_rate"] = (
-            int(conversions),
-            conversions / shown if users else None,
-        )
-        figures["value"], figures["value_per_user"] = value, value / users if users else None
+        figures["conversions"] = int(conversions)
+        figures["conversion_rate"] = conversions / shown if users else None
+        figures["value"] = value
+        figures["value_per_user"] = value / users if users else None
     return figures

@@ -14,7 +14,8 @@ KIND = _words(
 QUANTITY = _words(
     "age year years price cost amount count counts num n total sum mean avg length duration size weight "
     "height width distance score rating rate ratio days hours minutes seconds months gain loss income "
-    "salary views clicks visits purchases orders sessions stock quantity qty"
+    "salary views clicks visits purchases orders sessions stock quantity qty cnt budget revenue runtime "
+    "popularity votes likes followers fans reviews spend balance"
 )
 TIME = _words("time timestamp ts date datetime day hour at epoch dt")
 USER = _words("user customer visitor shopper member account client viewer uid")
@@ -36,11 +37,18 @@ IMPRESSIONS = _words("impressions impression imps imp views shows shown displays
 CLICKS = _words("clicks click clk conversions successes")
 _ROW_WEIGHT = _words("weight weights wt w count cnt freq frequency n")
 _OF_A_ROW = _words("row rows sample sampling instance example importance")
-_OUTCOME = _words(
+_CLICK = _words("click clicked clk tap tapped")
+_OUTCOME = _CLICK | _words(
     "purchase purchased buy bought conversion converted order ordered cart checkout install installed like "
-    "liked follow share shared comment forward favorite collect dwell watch play revenue"
+    "liked follow share shared comment forward favorite favourite collect dwell watch watched play played "
+    "revenue booking booked view viewed read scroll stay enter hate dislike skip skipped finish finished "
+    "complete completed download downloaded save saved wishlist apply applied"
 )
-_BESIDE_AN_OUTCOME = _words("is has was did label flag add added to time ms seconds value amount")
+_BESIDE_AN_OUTCOME = _words(
+    "is has was did label flag bool add added to time ms sec secs seconds value amount long valid effective "
+    "profile ratio percent percentage depth"
+)
+_REQUEST = _words("request req ranking impression imp search srch slate qid")
 _MODEL_OUTPUT = _words("propensity probability prediction predicted pctr")
 _NEGATIVE = _words("no not non n f none neg negative bad down skip skipped ignored rejected view impression")
 
@@ -70,7 +78,7 @@ def names_a_model_output(name: str) -> bool:
         ["logged", "score"],
         ["model", "version"],
         ["candidate", "id"],
-        ["request", "id"],
+        ["event", "value"],
         ["shuffled"],
     )
     return own or _only(name, _MODEL_OUTPUT, _words("score true click ctr model logged logging action p"))
@@ -79,6 +87,14 @@ def names_a_model_output(name: str) -> bool:
 def names_an_outcome(name: str) -> bool:
     """Such as `purchase` or `is_like`, but not `past_purchases`."""
     return _only(name, _OUTCOME, _BESIDE_AN_OUTCOME)
+
+
+def names_the_click(name: str) -> bool:
+    return _only(name, _CLICK, _words("is has was did label flag bool"))
+
+
+def names_a_request(name: str) -> bool:
+    return _only(name, _REQUEST, ID) and (names_an_id(name) or words_of(name) in (["request"], ["qid"]))
 
 
 def names_a_weight(name: str) -> bool:

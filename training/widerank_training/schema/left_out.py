@@ -9,9 +9,10 @@ from widerank_core.features.feature import Feature
 from widerank_core.features.kinds.number import Number
 from widerank_core.io.cells import python_values
 from widerank_core.limits import MAX_TEXT_CHARACTERS
-from widerank_training.dataset.checks import check_feature, differs_from_the_usual
+from widerank_training.dataset.checks import check_feature, funnel_step
 from widerank_training.schema import hints
 from widerank_training.schema.lists import holds_weights
+from widerank_training.schema.roles import Keys
 from widerank_training.schema.sample import Sample
 
 _FEWEST_ROWS = 20
@@ -46,7 +47,9 @@ def why_unusable(name: str, values: list[Any]) -> str | None:
     return None
 
 
-def why_useless(name: str, feature: Feature, column: Column, clicks: Array, sample: Sample) -> str | None:
+def why_useless(
+    name: str, feature: Feature, column: Column, clicks: Array, sample: Sample, keys: Keys
+) -> str | None:
     if isinstance(feature, Number) and _numbers_the_rows(column.values, sample):
         return "numbers the rows"
     spellings = feature.spellings(python_values(sample.cells[name][:2000]))
@@ -55,18 +58,11 @@ def why_useless(name: str, feature: Feature, column: Column, clicks: Array, samp
         finding.kind == "leak" or (finding.kind == "distinct" and not _names_a_user_or_item(name))
     ):
         return finding.text
-    if hints.names_an_outcome(name):
-        # Without the name it takes many such rows to call it a leak. With it, a few will do.
-        unusual = differs_from_the_usual(feature.value_keys(column))
-        if (
-            unusual.any()
-            and unusual.mean() < 0.5
-            and clicks[unusual].mean() >= max(0.8, clicks[~unusual].mean())
-        ):
-            return (
-                f"seems to come after the click: {clicks[unusual].sum():,.0f} of the {unusual.sum():,} "
-                f"rows that have it are positive"
-            )
+    if step := funnel_step(feature, column, clicks):
+        return step.text
+    # Not every outcome needs a click, so the values cannot always tell.
+    if hints.names_an_outcome(name) and not keys.deciding(column):
+        return "is named like something that happens after the item is shown"
     return None
 
 

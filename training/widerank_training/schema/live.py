@@ -14,8 +14,9 @@ from widerank_training.schema.text import Draft
 _TASTES, _MOST_TASTE_VALUES = 2, 100
 
 
-def suits_live_features(draft: Draft) -> bool:
-    return {"time", "user_id", "item_id"} <= draft.settings.keys()
+def lacking_for_live_features(draft: Draft) -> list[str]:
+    """The spec's keys that they need, and the draft does not have."""
+    return [key for key in ("time", "user_id", "item_id") if key not in draft.settings]
 
 
 def add_live_features(draft: Draft, columns: Table, taken: Container[str]) -> None:
@@ -23,7 +24,7 @@ def add_live_features(draft: Draft, columns: Table, taken: Container[str]) -> No
     user, item = draft.settings["user_id"], draft.settings["item_id"]
     sizes = {
         name: len(np.unique(columns[name].values))
-        for name, feature in draft.item.items()
+        for name, feature in draft.features("item").items()
         if feature.is_categorical and name != item
     }
     tastes = sorted(

@@ -22,6 +22,8 @@ def looks_like_codes(numbers: Array, labels: Array) -> bool:
     values, codes, counts = np.unique(numbers[present], return_inverse=True, return_counts=True)
     if len(values) <= _FEW:
         return not _fade_out(values, counts)
+    if len(values) <= len(codes) / 2 and _recur_without_neighbours(values, counts):
+        return True
     clicks = np.bincount(codes, labels[present])
     return _frequencies_jump(values, counts) or _click_rates_jump(counts, clicks)
 
@@ -32,6 +34,18 @@ def _fade_out(values: Array, counts: Array) -> bool:
     common = counts[tail] >= _COMMON
     steady = (np.diff(values[tail][common]) == 1).all() and (np.diff(counts[tail][common]) < 0).all()
     return bool(steady and len(values) >= 5 and common.sum() >= 3 and counts[-1] < 0.05 * counts.max())
+
+
+def _recur_without_neighbours(values: Array, counts: Array) -> bool:
+    """Whether many rows hold a value that comes far more often than the numbers beside it.
+
+    This needs only a few rows of each value. Round numbers and the most common one recur in quantities too.
+    """
+    is_next = np.diff(values) == 1
+    neighbours = np.append(0, counts[:-1] * is_next) + np.append(counts[1:] * is_next, 0)
+    is_judged = (values % 5 != 0) & (np.arange(len(values)) != counts.argmax())
+    stands_out = is_judged & (counts >= 2) & (counts > 2 * neighbours + 1)
+    return bool(stands_out.sum() >= 3 and counts[stands_out].sum() >= _ODD_SHARE * counts[is_judged].sum())
 
 
 def _frequencies_jump(values: Array, counts: Array) -> bool:

@@ -1,25 +1,24 @@
 """An even, bounded sample of a log's raw cells, from its first row to its last."""
 
-from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
-from widerank_core.column import Array
-from widerank_core.errors import WiderankError
+from widerank_core.column import Array, Column
+from widerank_core.errors import BadValue, WiderankError
+from widerank_core.features.kinds.category import Category
 from widerank_core.hashing import uniform
-from widerank_core.io.formats import open_files
-from widerank_core.io.joined import JoinedFile, SideTable
+from widerank_core.io.cells import ArrowCells
 from widerank_core.io.log_file import LogFile
 from widerank_core.io.names import without_type
 from widerank_core.io.output import as_texts
 from widerank_core.progress import progress_bar
-from widerank_core.spec.schema import Data
 
 _MOST_ROWS = 100_000
 _MOST_BYTES = 2**27
+_RUN_ROWS = 16  # Rows are drawn in runs, so that those of one request come together.
 
 
 @dataclass(frozen=True)
@@ -31,6 +30,7 @@ class Sample:
     not_everywhere: list[str]
     file_numbers: Array
     rows: Array  # Each row's index within its file.
+    all_rows: int  # Of the whole log.
 
     def name_of(self, name: str) -> str:
         """A column's name in `cells`, from any spelling of it."""
@@ -40,12 +40,17 @@ class Sample:
         """As a header in RecBole's form states it."""
         return without_type(self.files[0].columns[self.files[0].require(name)])[1]
 
+    def ids(self, name: str) -> Column | None:
+        """A column as categories, unless its values cannot be ids."""
+        with suppress(BadValue):
+            return Category().parse_cells(ArrowCells(self.cells[name]))
+        return None
+
     def locate(self, index: int) -> str:
         return self.files[int(self.file_numbers[index])].locate(int(self.rows[index]))
 
 
-def read_sample(paths: Sequence[Path], data: Data, label: str, tables: Sequence[SideTable] = ()) -> Sample:
-    files = [JoinedFile(file, tables) if tables else file for file in open_files(paths, data, [label])]
+def read_sample(files: list[LogFile]) -> Sample:
     named = [name for name in files[0].columns if name]
     names = [name for name in named if all(file.find(name) is not None for file in files)]
     places = [[file.require(name) for name in names] for file in files]
@@ -60,7 +65,7 @@ def read_sample(paths: Sequence[Path], data: Data, label: str, tables: Sequence[
             first = seen
             for arrays in file.batches(places[number]):
                 rows = np.arange(seen, seen := seen + len(arrays[0]))
-                draws = uniform(rows.astype(np.uint64), "sample")
+                draws = uniform(rows.astype(np.uint64) // _RUN_ROWS, "sample")
                 kept = np.flatnonzero(draws < share)
                 cells = [
                     _in_one_type(array.take(kept), kinds) for array, kinds in zip(arrays, types, strict=True)
@@ -72,14 +77,15 @@ def read_sample(paths: Sequence[Path], data: Data, label: str, tables: Sequence[
                     parts = [table.filter(table[0].to_numpy() < share)]
                 show(seen, f"Reading {file.path.name}: {seen:,} rows")
     if not seen:
-        raise WiderankError(f"{paths[0]} has no rows")
+        raise WiderankError(f"{files[0].path} has no rows")
     table = pa.concat_tables(parts)
-    _, numbers, indices, *cells = (
-        c.combine_chunks() for c in table.take(table[0].to_numpy().argsort()).columns
-    )
+    order = np.random.default_rng(0).permutation(len(table))
+    _, numbers, indices, *cells = (column.combine_chunks() for column in table.take(order).columns)
     others = [name for name in named if name not in names]
     plain = [without_type(name)[0] for name in names]
-    return Sample(files, dict(zip(plain, cells, strict=True)), others, numbers.to_numpy(), indices.to_numpy())
+    return Sample(
+        files, dict(zip(plain, cells, strict=True)), others, numbers.to_numpy(), indices.to_numpy(), seen
+    )
 
 
 def _in_one_type(cells: pa.Array, types: set[pa.DataType]) -> pa.Array:

@@ -11,7 +11,7 @@ import numpy as np
 from widerank_core.column import Array
 from widerank_core.errors import BadValue, shown
 from widerank_core.features.feature import Feature, each
-from widerank_core.features.kinds.boolean import BOOLEANS, Boolean
+from widerank_core.features.kinds.boolean import Boolean
 from widerank_core.features.kinds.categories import Categories
 from widerank_core.features.kinds.category import Category, category
 from widerank_core.features.kinds.number import MISSING_WORDS, NUMBER, Number, numbers, with_decimal_point
@@ -34,10 +34,13 @@ _LEADING_ZERO = re.compile(r"0[0-9]")
 _MOSTLY = 0.98
 
 
-def kind_of(name: str, values: Sequence[Any], labels: Array, decimal: str, declared: str | None) -> Feature:
+def kind_of(
+    name: str, values: Sequence[Any], labels: Array, decimal: str, declared: str | None, telling_rows: Array
+) -> Feature:
     """Raises BadValue where the values have more than one reading, or a few of them are broken.
 
-    `declared` is the type that a header in RecBole's form states.
+    `declared` is the type that a header in RecBole's form states. Only the `telling_rows` decide between
+    codes and quantities.
     """
     if declared in ("token_seq", "float_seq"):
         return (
@@ -55,7 +58,7 @@ def kind_of(name: str, values: Sequence[Any], labels: Array, decimal: str, decla
     distinct = [text for text in dict.fromkeys(texts) if text.lower() not in MISSING_WORDS]
     if not distinct:
         return Category()
-    if {BOOLEANS.get(text.lower()) for text in distinct} == {0.0, 1.0}:
+    if _are_booleans(distinct):
         return Boolean()
     if declared == "token":
         return Category()
@@ -64,10 +67,18 @@ def kind_of(name: str, values: Sequence[Any], labels: Array, decimal: str, decla
             return time
         if _are_numbers(name, distinct, texts, decimal):
             parsed = numbers(each(with_decimal_point, texts) if decimal == "," else texts)
-            return Category() if not declared and _are_codes(name, distinct, parsed, labels) else Number()
+            are_codes = _are_codes(name, distinct, parsed[telling_rows], labels[telling_rows])
+            return Category() if are_codes and not declared else Number()
     except _Unclear as unclear:
         raise BadValue(f"{shown(unclear.text)} {unclear.reason}", texts.index(unclear.text)) from None
     return list_kind(name, distinct) or (Text() if reads_as_text(name, distinct[:_TRIED]) else Category())
+
+
+def _are_booleans(texts: list[str]) -> bool:
+    try:
+        return set(Boolean().parse(texts[:_TRIED]).values) == {0.0, 1.0}
+    except BadValue:
+        return False
 
 
 class _Unclear(Exception):
@@ -157,10 +168,12 @@ def _are_codes(name: str, distinct: list[str], parsed: Array, labels: Array) -> 
         return False
     if hints.names_the_id_of(name, hints.USER | hints.ITEM):
         return True
-    if np.nanmax(np.abs(parsed)) >= 2**53:
+    if (np.abs(parsed) >= 2**53).any():
         return all(text.lstrip("-").isdigit() for text in distinct)
+    if hints.suggests(name, hints.QUANTITY) and not hints.suggests(name, hints.KIND):
+        return False
     if (verdict := clicks_show_codes(parsed, labels)) is not None:
         return verdict
-    if hints.suggests(name, hints.QUANTITY) != hints.suggests(name, hints.KIND):
-        return hints.suggests(name, hints.KIND)
+    if hints.suggests(name, hints.KIND) and not hints.suggests(name, hints.QUANTITY):
+        return True
     return looks_like_codes(parsed, labels)

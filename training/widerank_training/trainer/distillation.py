@@ -5,7 +5,7 @@ context to another row's item, as a request's candidates do.
 
 A row that was trained on finds itself in the vocabularies and the counts, where a request brings new
 values. Only the test rows are like that, so half of them join the lessons and the others judge. Their labels
-play no part.
+play no part. Both also come as newcomers, such as a new user or an empty context.
 """
 
 from collections.abc import Iterator, Mapping
@@ -28,14 +28,17 @@ from widerank_training.dataset.spill import FINGERPRINT, content_hashes
 from widerank_training.model.batch import Batch, Tensor
 from widerank_training.model.runtime import tf
 from widerank_training.model.wide_and_deep import deep_input, logits
+from widerank_training.trainer.newcomers import Newcomers
 from widerank_training.trainer.student import fit_student, forward
 
 STUDENTS = ((32, 16), (64, 32), (128, 64))
 LOSS_TOLERANCE, CLICKS_TOLERANCE = 0.001, 0.01
+NEWCOMER_TOLERANCE = 0.03  # Of the mean score, in each of their cases.
 
 _DIRECTIONS = 128  # Of the teacher's first layer. A student sees only these, which makes its steps cheap.
 _MOST_ROWS, _MOST_PRODUCTS, _ROWS_AT_ONCE = 240_000, 10**11, 8_192
 _PAIRINGS = 8  # Of each stored row, at most.
+_JUDGED_NEWCOMERS = 2_000
 _JUDGED_ROWS, _CONTEXTS, _CANDIDATES, _TOP = 20_000, 100, 200, 10
 
 
@@ -70,7 +73,9 @@ class _Rows:
             )
         (kernel, bias), *upper = teacher.weights.layers
         self.first = np.concatenate(inputs) @ kernel  # All that the teacher knows of a row.
-        self.deep, self.rest = forward(upper, np.maximum(self.first + bias, 0)), np.concatenate(rest)
+        self.deep = forward(upper, np.maximum(self.first + bias, 0))
+        self.rest = np.concatenate(rest)
+        self.logits: Array = self.deep + self.rest
 
 
 def distilled(teacher: Teacher, training: Table, test: Table) -> Weights[Array] | None:
@@ -88,32 +93,47 @@ def distilled(teacher: Teacher, training: Table, test: Table) -> Weights[Array] 
         return None
     tensors, random = weights.map(tf.convert_to_tensor), np.random.default_rng(spec.training.seed)
     half = row_count(test) // 2
-    unseen, judged = (
-        slice_rows(test, 0, max(half, 1)),
-        slice_rows(test, half, min(half + _JUDGED_ROWS, row_count(test))),
-    )
-    lessons = (_Rows(teacher, tensors, rows) for rows in _pairings(teacher, training, unseen, random))
+    unseen = slice_rows(test, 0, max(half, 1))
+    judged = slice_rows(test, half, min(half + _JUDGED_ROWS, row_count(test)))
+    newcomers = Newcomers(spec)
+    pairings = _pairings(teacher, training, unseen, random)
+    lessons = (_Rows(teacher, tensors, newcomers.mixed_into(rows, random)) for rows in pairings)
     centre, projection = _main_directions((first := next(lessons)).first)
     inputs, targets, totals = (
         np.concatenate(parts)
         for parts in zip(
-            *(((r.first - centre) @ projection, r.deep, r.deep + r.rest) for r in chain([first], lessons)),
+            *(((r.first - centre) @ projection, r.deep, r.logits) for r in chain([first], lessons)),
             strict=True,
         )
     )
     held_out = _Rows(teacher, tensors, judged)
     candidates, is_new = _rankings(teacher, training, judged)
     ranked = _Rows(teacher, tensors, candidates)
+    cases = newcomers.cases(slice_rows(judged, 0, min(_JUDGED_NEWCOMERS, row_count(judged))))
+    cold = {name: _Rows(teacher, tensors, rows) for name, rows in cases.items()}
+
+    def logits_of(student: list[Layer[Array]], rows: _Rows) -> Array:
+        found: Array = rows.rest + forward(student, (rows.first - centre) @ projection)
+        return found
+
     for hidden in sizes:
         student = fit_student(inputs, targets, sigmoid(totals), hidden, random)
-        own = [r.rest + forward(student, (r.first - centre) @ projection) for r in (held_out, ranked)]
-        loss = _added_loss(held_out.deep + held_out.rest, own[0])
-        clicks = _lost_clicks(ranked.deep + ranked.rest, own[1], is_new)
+        loss = _added_loss(held_out.logits, logits_of(student, held_out))
+        clicks = _lost_clicks(ranked.logits, logits_of(student, ranked), is_new)
+        errors = {
+            name: float(sigmoid(logits_of(student, rows)).sum() / sigmoid(rows.logits).sum() - 1)
+            for name, rows in cold.items()
+        }
+        worst = max(errors, key=lambda name: abs(errors[name]))
         figures = (
             f"a student of {'-'.join(map(str, hidden))} adds {loss:.3%} to the expected log loss, "
-            f"and its top ten lose {clicks:.2%} of the clicks"
+            f"its top ten lose {clicks:.2%} of the clicks, and for {worst} its mean score is off by "
+            f"{errors[worst]:+.1%}"
         )
-        if isinstance(wanted, tuple) or (loss <= LOSS_TOLERANCE and clicks < CLICKS_TOLERANCE):
+        is_good = (
+            loss <= LOSS_TOLERANCE and clicks < CLICKS_TOLERANCE and abs(errors[worst]) <= NEWCOMER_TOLERANCE
+        )
+        if isinstance(wanted, tuple) or is_good:
             say(f"Distilled: {figures}")
             kernel = projection @ student[0].kernel
             own_first = Layer(weights.layers[0].kernel @ kernel, student[0].bias - centre @ kernel)

@@ -18,7 +18,7 @@ from widerank_training.model.parameters import (
     load_parameters,
     save_parameters,
 )
-from widerank_training.trainer.calibration import Calibration, fit_calibration
+from widerank_training.trainer.calibration import Calibration
 from widerank_training.trainer.hyperparameters import Hyperparameters
 from widerank_training.trainer.loop import Loop
 from widerank_training.trainer.progress import Progress
@@ -39,12 +39,11 @@ class Trained:
     position_logits: tuple[float, ...]
 
 
-def calibrate(run: Run, loop: Loop) -> Calibration:
-    """On the validation rows. The test rows play no part, so the gate's check stays a real one."""
+def validation_logits(run: Run, loop: Loop) -> Array:
+    """Of the settled weights."""
     prepared = run.prepared
     examples = encode_examples(prepared.plan.layout, prepared.tables, prepared.counts, prepared.validation)
-    logits = loop.trainer.predictor.logits(loop.trainer.average, map(loop.as_batch, examples))
-    return fit_calibration(logits, prepared.validation)
+    return loop.trainer.predictor.logits(loop.trainer.average, map(loop.as_batch, examples))
 
 
 def finish(run: Run, loop: Loop, progress: Progress, calibration: Calibration) -> Trained:
@@ -69,6 +68,9 @@ def settle(run: Run, loop: Loop) -> None:
     assert best
     offset, folder = plan.true_logit_offset(run.spec.training), run.prepared.state.parameters_folder
     best.bias[0] += offset
+    if not loop.hyperparameters.uses_statistics and best.layers:  # Their inputs were 0 in training.
+        inputs = plan.layout.deep_inputs(run.spec.model.embedding_dim)
+        best.layers[0].kernel[[part.source in plan.layout.target_statistics for part in inputs]] = 0
     save_parameters(folder, trainer.variables._replace(weights=best))
     accumulators = load_parameters(folder).accumulators
     fill_untrained_values(best, accumulators, plan.layout)

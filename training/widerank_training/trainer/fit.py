@@ -1,10 +1,16 @@
 """Choosing hyperparameters and training with them, alone or as one of several workers."""
 
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
+from widerank_core.column import Array
 from widerank_core.errors import WiderankError
 from widerank_core.hashing import digest
+from widerank_core.io.rows import LABEL, weights_of
+from widerank_core.logits import log_losses
 from widerank_core.progress import say
 from widerank_core.records import Record, read_record, write_record
 from widerank_core.spec.loading import in_yaml
@@ -14,9 +20,11 @@ from widerank_training.dataset.plan import PreparedData
 from widerank_training.dataset.prepare import prepare_refit
 from widerank_training.dataset.previous import PreviousVersion
 from widerank_training.dataset.run import Run
+from widerank_training.metrics import RETRAINING_NOISE
 from widerank_training.model.runtime import device_in_use, tf
+from widerank_training.trainer.calibration import Calibration, fit_calibration
 from widerank_training.trainer.cluster import Cluster, lost_workers_reported
-from widerank_training.trainer.finish import Trained, calibrate, finish, settle
+from widerank_training.trainer.finish import Trained, finish, settle, validation_logits
 from widerank_training.trainer.hyperparameters import Hyperparameters, candidates, doubts_statistics, refits
 from widerank_training.trainer.loop import Loop
 from widerank_training.trainer.progress import Check
@@ -41,28 +49,53 @@ class Job(Record):
 def fit(run: Run, cluster: Cluster | None) -> Trained:
     """The chief's part, or the whole job on one machine."""
     say(f"Training on {device_in_use()}")
-    trial, will_refit = run.prepared, refits(run.spec, run.prepared.plan)
+    will_refit = refits(run.spec, run.prepared.plan)
     loop = _with_validation(run, cluster, will_refit)
-    progress, chosen = loop.progress, loop.hyperparameters
+    progress = loop.progress
     assert progress.best
     say(f"Kept the weights from epoch {progress.best.epochs:g} of {progress.curve[-1].epochs:g}")
     settle(run, loop)
-    calibration = calibrate(run, loop)
-    if will_refit or not chosen.uses_statistics:
-        del loop
-        run = replace(run, prepared=trial.refit)
-        if not run.prepared.plan_file.exists():
-            kept = [s.features for s in trial.plan.layout.target_statistics if chosen.uses_statistics]
-            prepare_refit(run, trial, kept, will_refit, cluster.size if cluster else 1)
-        rows = run.prepared.plan.training_rows
-        say(f"Refitting on {rows:,} rows{', with the validation rows' * will_refit}")
-        loop = _lead(run, chosen.but(uses_statistics=True), progress.best, cluster)
-        settle(run, loop)
+    logits = validation_logits(run, loop)
+    calibration = fit_calibration(logits, run.prepared.validation)
+    trained = finish(run, loop, progress, calibration)
+    del loop
+    if will_refit or not trained.hyperparameters.uses_statistics:
+        trained = _refit(run, trained, _loss(run, logits), calibration, cluster) or trained
     if cluster:
         with lost_workers_reported():
             cluster.broadcast(_DONE)
-    _say_statistics(run)
-    return finish(run, loop, progress, calibration)
+    _say_statistics(replace(run, prepared=trained.prepared))
+    return trained
+
+
+def _refit(
+    run: Run, first: Trained, first_loss: float, calibration: Calibration, cluster: Cluster | None
+) -> Trained | None:
+    """Train again as `first` did, with the validation rows or without the statistics that it did not use.
+
+    None if it is worse on the validation rows, as when it stops on a bad step.
+    """
+    trial, chosen = run.prepared, first.hyperparameters
+    with_validation = refits(run.spec, trial.plan)
+    run = replace(run, prepared=trial.refit)
+    if not run.prepared.plan_file.exists():
+        kept = [s.features for s in trial.plan.layout.target_statistics if chosen.uses_statistics]
+        prepare_refit(run, trial, kept, with_validation, cluster.size if cluster else 1)
+    rows = run.prepared.plan.training_rows
+    say(f"Refitting on {rows:,} rows{', with the validation rows' * with_validation}")
+    loop = _lead(run, chosen.but(uses_statistics=True), first.progress.best, cluster)
+    settle(run, loop)
+    loss = _loss(run, validation_logits(run, loop))
+    if loss <= first_loss * (1 + RETRAINING_NOISE):
+        return finish(run, loop, first.progress, calibration)
+    say(f"The refit is worse on validation rows ({loss:.4f} against {first_loss:.4f}), so the fit is kept")
+    shutil.rmtree(run.prepared.folder)
+    return None
+
+
+def _loss(run: Run, logits: Array) -> float:
+    rows = run.prepared.validation
+    return float(np.average(log_losses(rows[LABEL].values, logits), weights=weights_of(rows)))
 
 
 def _with_validation(run: Run, cluster: Cluster | None, will_refit: bool) -> Loop:

@@ -11,7 +11,7 @@ from widerank_core.errors import BadValue, shown
 from widerank_core.features.feature import Feature, Observed, each
 from widerank_core.features.field import Field, Spellings, counted_indices
 from widerank_core.features.kinds.category import category
-from widerank_core.features.kinds.number import MISSING_WORDS
+from widerank_core.features.kinds.number import MISSING_WORDS, NUMBER
 
 BOOLEANS = dict.fromkeys(["true", "t", "yes", "y", "1"], 1.0) | dict.fromkeys(
     ["false", "f", "no", "n", "0"], 0.0
@@ -49,8 +49,14 @@ class Boolean(Feature):
         return None if value is None else bool(value)
 
 
+def flag_text(value: object) -> str:
+    """As `category`, but for a label or a boolean. There `1E+00` is the number 1, and no rounded id."""
+    is_scientific = isinstance(value, str) and "e" in value.lower() and NUMBER.fullmatch(value.strip())
+    return category(float(str(value)) if is_scientific else value)
+
+
 def _boolean(value: object) -> float:
-    text = category(value).lower()
+    text = flag_text(value).lower()
     if text not in BOOLEANS and text not in MISSING_WORDS:
         raise BadValue(f"{shown(value)} is not a boolean, such as true, f, yes or 0")
     return BOOLEANS.get(text, math.nan)

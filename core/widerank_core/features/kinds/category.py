@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Sequence
 from datetime import date
 from decimal import Decimal
+from functools import cached_property
 from itertools import groupby
 from typing import Annotated, Any, ClassVar, Self
 
@@ -144,6 +145,26 @@ class Category(Feature):
     @property
     def fixed_vocabulary(self) -> Array | None:
         return np.setdiff1d(category_keys(self.values), MISSING_KEY) if self.values else None
+
+
+class UserId(Category):
+    """The spec's `user_id`, where it lists `anonymous` ids. Those are missing values."""
+
+    anonymous: tuple[str, ...] = pydantic.Field(exclude=True)
+
+    @cached_property
+    def _anonymous_keys(self) -> list[np.uint64]:
+        return list(category_keys(self.anonymous))
+
+    def parse(self, values: Sequence[Any]) -> Column:
+        keys = category_keys(values)
+        for key in self._anonymous_keys:
+            keys[keys == key] = MISSING_KEY
+        return Column(keys)
+
+    @property
+    def parser_id(self) -> str:
+        return f"{super().parser_id} {sorted(self.anonymous)}"
 
 
 def most_common(column: Column, spellings: Spellings) -> list[int]:

@@ -5,17 +5,17 @@ import re
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from datetime import UTC, date, datetime, time
+from datetime import UTC, date, datetime, time, tzinfo
 from functools import partial
 from typing import Annotated, Any
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 import numpy as np
 from dateutil import parser
 from pydantic import AfterValidator
 
 from widerank_core.column import Array, Column
-from widerank_core.errors import BadValue, shown
+from widerank_core.errors import BadValue, shown, suggestion
 from widerank_core.features.feature import Feature, Observed, each
 from widerank_core.features.field import FIRST_VALUE_INDEX, Field, Spellings, counted_indices
 from widerank_core.features.kinds.category import category, trimmed
@@ -53,7 +53,16 @@ def _check_time_format(time_format: str) -> str:
     return time_format
 
 
+def _check_zone(name: str) -> str:
+    try:
+        return ZoneInfo(name).key
+    except (ZoneInfoNotFoundError, OSError, ValueError):
+        hint = suggestion(name, available_timezones()) or " Give a name such as Asia/Tokyo."
+        raise SpecProblem(f"{shown(name)} is no known time zone.{hint}") from None
+
+
 TimeFormat = Annotated[str, AfterValidator(_check_time_format)]
+Zone = Annotated[str, AfterValidator(_check_zone)]
 
 
 class HourField(Field):
@@ -78,20 +87,21 @@ class WeekdayField(Field):
 class Time(Feature):
     type: str = "time"
     format: TimeFormat | None = None
+    zone: Zone | None = None  # Of the values that state none. By default the spec's `time.zone`, or UTC.
 
     json_schema = {"type": ["string", "number", "null"], "examples": ["2025-03-01T18:30:00Z", 1740900000]}
     field_types = (HourField, WeekdayField)
     python_type = datetime
-    parsing_keys = ("format",)
+    parsing_keys = ("format", "zone")
 
     def parse(self, values: Sequence[Any]) -> Column:
-        return Column(times(values, self.format))
+        return Column(times(values, self.format, ZoneInfo(self.zone) if self.zone else UTC))
 
     def fields(self, observed: Observed) -> list[Field]:
         return [observed.field(HourField, 24), observed.field(WeekdayField, 7)]
 
     def canonical(self, values: Sequence[Any]) -> Array:
-        return np.floor(times(values, self.format) * 1e6).astype("datetime64[us]")
+        return np.floor(self.parse(values).values * 1e6).astype("datetime64[us]")
 
     def bins(self, column: Column, most: int) -> Array:
         return Number().bins(column, most)
@@ -100,6 +110,11 @@ class Time(Feature):
         seconds = super().to_raw(column, spellings)
         return None if seconds is None else datetime.fromtimestamp(seconds, UTC).isoformat()
 
+    @property
+    def parser_id(self) -> str:
+        """A catalog that was parsed without a zone keeps its files' names."""
+        return super().parser_id.removesuffix("" if self.zone else " None")
+
 
 class TimeColumn(Section):
     """The spec's `time`: the column that orders the log. It may be a feature as well."""
@@ -107,23 +122,35 @@ class TimeColumn(Section):
     shorthand = "column"
     column: Name
     format: TimeFormat | None = None
+    zone: Zone | None = None
+
+    @property
+    def feature(self) -> Time:
+        """How the column is read."""
+        return Time(format=self.format, zone=self.zone)
 
     def feature_among(self, features: Mapping[str, Feature]) -> str | None:
         """This column's name, if it is also a time feature."""
         return self.column if isinstance(features.get(self.column), Time) else None
 
-    def sharing_format(self, twin: Feature) -> tuple["TimeColumn", Feature]:
-        """This column and the feature of the same name, each with the other's format if it has none."""
+    def completed_by(self, twin: Feature | None) -> "TimeColumn":
+        """With the format and zone of the feature of the same name, where it states none itself."""
         if not isinstance(twin, Time):
-            return self, twin
-        shared = {"format": self.format or twin.format}
-        return self.model_copy(update=shared), twin if twin.format else twin.model_copy(update=shared)
+            return self
+        return self.model_copy(update={"format": self.format or twin.format, "zone": self.zone or twin.zone})
+
+    def completing(self, name: str, feature: Feature) -> Feature:
+        """Every time feature takes this zone, and the one of the same name this format too."""
+        if not isinstance(feature, Time):
+            return feature
+        time_format = feature.format or (self.format if name == self.column else None)
+        return feature.model_copy(update={"format": time_format, "zone": feature.zone or self.zone})
 
 
-def epoch_seconds(value: object, time_format: str | None = None) -> float:
-    """Seconds since 1970 in UTC, or NaN for missing. A time without a zone is in UTC."""
+def epoch_seconds(value: object, time_format: str | None = None, zone: tzinfo = UTC) -> float:
+    """Seconds since 1970 in UTC, or NaN for missing. `zone` is for a time that states none."""
     if isinstance(value, date):
-        return _seconds(value if isinstance(value, datetime) else datetime.combine(value, time()))
+        return _seconds(value if isinstance(value, datetime) else datetime.combine(value, time()), zone)
     # A category's rules would take a large epoch for a rounded id.
     text = trimmed(str(value)) if isinstance(value, str | float) else category(value)
     text = text.removesuffix(".0") if text.removesuffix(".0").isdigit() else text
@@ -131,7 +158,7 @@ def epoch_seconds(value: object, time_format: str | None = None) -> float:
         return math.nan
     if time_format:
         try:
-            return _seconds(datetime.strptime(text, time_format))
+            return _seconds(datetime.strptime(text, time_format), zone)
         except (ValueError, OverflowError):
             # Digits as long as the format's are a broken time of that format, not an epoch.
             if text.isdigit() and len(text) == len(datetime(2020, 10, 10).strftime(time_format)):
@@ -139,14 +166,14 @@ def epoch_seconds(value: object, time_format: str | None = None) -> float:
     if NUMBER.fullmatch(text):
         return _plausible_epoch(text)
     try:
-        return _seconds(_iso_time(text))
+        return _seconds(_iso_time(text), zone)
     except (ValueError, OverflowError):
         if time_format:
             raise BadValue(f"{shown(value)} does not fit the time format {shown(time_format)}") from None
-    return _spelled_date(text)
+    return _spelled_date(text, zone)
 
 
-def times(values: Sequence[Any], time_format: str | None) -> Array:
+def times(values: Sequence[Any], time_format: str | None, zone: tzinfo = UTC) -> Array:
     if len(values) > 4 and not time_format:
         with suppress(BadValue):  # Not all numbers: the rule below reads each value.
             seconds = numbers(values)
@@ -154,12 +181,12 @@ def times(values: Sequence[Any], time_format: str | None) -> Array:
                 seconds[seconds >= _LATEST_EPOCH] /= 1000
             if not ((seconds < _EARLIEST_EPOCH) | (seconds >= _LATEST_EPOCH)).any():
                 return seconds
-    return np.array(each(lambda value: epoch_seconds(value, time_format), values), np.float64)
+    return np.array(each(lambda value: epoch_seconds(value, time_format, zone), values), np.float64)
 
 
-def _seconds(moment: datetime) -> float:
+def _seconds(moment: datetime, zone: tzinfo) -> float:
     """Stand-ins for "never", such as the last instant of 9999, stay within the calendar in UTC."""
-    seconds = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+    seconds = (moment if moment.tzinfo else moment.replace(tzinfo=zone)).timestamp()
     return min(max(seconds, _FIRST_SECOND), _LAST_SECOND)
 
 
@@ -186,7 +213,7 @@ def _plausible_epoch(text: str) -> float:
     )
 
 
-def _spelled_date(text: str) -> float:
+def _spelled_date(text: str, zone: tzinfo) -> float:
     """A date such as `31.01.2024` or `Jan 31, 2024 5:00 PM`, if it has only one reading."""
     unreadable = BadValue(
         f"{shown(text)} is not a time; use ISO 8601 or epoch seconds, or give its `format` in the spec"
@@ -204,7 +231,7 @@ def _spelled_date(text: str) -> float:
         if month_first != again:
             raise unreadable
         if month_first == day_first:
-            return _seconds(month_first)
+            return _seconds(month_first, zone)
     except (ValueError, ArithmeticError, Warning):
         raise unreadable from None
     raise BadValue(
