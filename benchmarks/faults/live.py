@@ -66,9 +66,8 @@ class Clickers:
             if self._stopping.wait(0.005):
                 return
             user, item = f"new {number % _USERS}", _ITEMS[number * 7 % len(_ITEMS)]
-            self._post(
-                "/feedback", {"request_id": self.check(user)[0]["request_id"], "id": item, "event": "click"}
-            )
+            shown = {"request_id": self.check(user)[0]["request_id"], "id": item}
+            self._post("/feedback", [shown | {"event": event} for event in ("view", "click")])
             self._clicks[user].append(item)
             self.counts["Clicks"] += 1
 

@@ -59,9 +59,8 @@ def _events_per_second(service, requests):
     events = []
     with Connection(service.port) as scoring, Connection(service.port, "/feedback") as feedback:
         for user in range(_USERS):
-            answer = json.loads(
-                scoring.post(requests.by_id({"user_id": f"new {user}"}, requests.draw(_SHOWN)[1])).body
-            )
+            request = requests.by_id({"user_id": f"new {user}"}, requests.draw(_SHOWN)[1], top_k=_SHOWN)
+            answer = json.loads(scoring.post(request).body)
             events += [
                 {"request_id": answer["request_id"], "id": entry["id"], "event": "click"}
                 for entry in answer["scores"]

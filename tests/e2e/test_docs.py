@@ -58,7 +58,13 @@ def test_the_guide_flattens_other_logs(tmp_path, monkeypatch):
     (tmp_path / "behaviors.tsv").write_text("1\tU13\t11/11/2019 9:05:58 AM\tN55 N42\tN56-1 N35-0\n")
     (tmp_path / "train.libsvm").write_text("+1 3:1 17:0.5\n-1 2:1\n")
     queries = blocks("docs/guide.md", "sql")
-    assert len(queries) == 3
+    (tmp_path / "impressions.csv").write_text(
+        "time,user_id,item_id\n2026-01-01 10:00,07,a\n2026-01-01 09:50,07,a\n"
+    )
+    (tmp_path / "clicks.csv").write_text(
+        "time,user_id,item_id\n2026-01-01 10:01,07,a\n2026-01-01 10:02,07,a\n"
+    )
+    assert len(queries) == 4
     for query in queries:
         duckdb.sql(query)
         assert list(map(int, pq.read_table("flat.parquet")["clicked"].to_pylist())) == [1, 0]

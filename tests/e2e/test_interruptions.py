@@ -72,7 +72,7 @@ def test_a_failed_write_leaves_the_store_as_it_was(spec, store):
     limited = ["sh", "-c", 'ulimit -f 400; exec "$@"', "sh"]  # Writes past it fail, as on a full disk.
     with Process([*limited, *WIDERANK, "train", spec, "--store", store]) as run:
         assert run.process.wait(120) == 2
-        assert run.log == "Error: File too large\n"
+        assert run.log.splitlines()[1:] == ["Error: File too large"]
     assert contents(store) == before
 
 

@@ -204,7 +204,7 @@ def test_checks_before_training_give_a_count_and_an_example(tmp_path, capsys):
     assert re.search(r'row has 2,400 distinct values in 2,400 rows \(such as "\d+"\)', said)
     assert re.search(r'rare is missing in 2,376 of 2,400 rows.*"x"', said)
     assert re.search(r"dwell looks like a leak.* 2,400 of 2,400 rows \(such as 9.5", said)
-    assert re.search(r'bought looks like a leak: all \d+ of 2,400 rows.*"1"', said)
+    assert re.search(r"bought looks like a leak from after the click: (\d+) of the \1 rows", said)
 
 
 @pytest.mark.parametrize(

@@ -2,9 +2,11 @@
 
 import csv
 import gzip
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from testbed.processes import Service
 from tests.support import cli, predictions, real_data, same_scores
@@ -80,3 +82,40 @@ def test_init_reads_avazu(tmp_path):
     ).json
     assert load_spec(tmp_path / "spec.yaml").features == load_spec(EXAMPLES / "avazu.yaml").features
     assert "row id" in result["left_out"]["id"]
+
+
+@pytest.mark.parametrize(
+    ("name", "tables", "keys", "left_out", "numbers"),
+    [
+        ("ebnerd", {}, ("request", "article_id"), set(), set()),
+        (
+            "kuairand",
+            {"users": "users", "items": "videos"},
+            (None, "video_id"),
+            {"long_view", "like", "play_seconds"},
+            {"follow_user_num", "fans_user_num", "friend_user_num", "register_days", "seconds"},
+        ),
+        (
+            "ranklens",
+            {"items": "movies"},
+            ("request", "movie_id"),
+            set(),
+            {"popularity", "vote_avg", "vote_cnt", "budget", "runtime"},
+        ),
+    ],
+)
+def test_init_reads_impression_logs(tmp_path, name, tables, keys, left_out, numbers):
+    flags = [f"--set=data.{kind}={real_data(name)}/{file}.parquet" for kind, file in tables.items()]
+    log, output = real_data(f"{name}/train.parquet"), tmp_path / "spec.yaml"
+    result = cli("init", log, "--label", "click", "--live", "-o", output, "--json", *flags)
+    spec = load_spec(output)
+    assert ((spec.request, spec.item_id), set(result.json["left_out"])) == (keys, left_out)
+    assert {name for name, feature in spec.features.items() if feature.type == "number"} == numbers
+    assert not spec.anonymous and "Warning" not in result.err
+
+
+def test_avazu_s_codes_are_categories_in_a_small_sample(tmp_path):
+    with gzip.open(real_data("avazu/train.csv.gz"), "rt") as text:
+        (tmp_path / "few.csv").write_text("".join(islice(text, 500)))
+    cli("init", tmp_path / "few.csv", "--label", "click", "-o", tmp_path / "spec.yaml")
+    assert "number" not in {feature.type for feature in load_spec(tmp_path / "spec.yaml").features.values()}

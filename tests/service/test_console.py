@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from testbed.processes import Service, by_id
+from testbed.processes import Service, by_id, wait_for
 from tests.support import SHOP, cli, live_shop_spec, train
 
 OFFLINE = [
@@ -210,7 +210,29 @@ def test_a_click_moves_the_live_features(page, redis, tmp_path):
         expect(page.locator("#ranking button")).to_have_count(0)
         page.get_by_label("Let me send clicks").check()
         page.locator("#ranking button").last.click()
-        expect(field(page, "activity")).to_have_attribute("placeholder", "1 of 1")
+        shown = page.locator("#ranking button").count()
+        expect(field(page, "activity")).to_have_attribute("placeholder", f"1 of {shown}")
         redis.kill()
         field(page, "age").fill("77")
         expect(page.locator("#marks")).to_contain_text("Degraded")
+
+
+def test_an_admitted_page_s_beacon_is_stored(page, service, shared_store, tmp_path):
+    with Service(shared_store, "--log-dir", tmp_path / "logs", "--allowed-host", "localhost") as logging:
+        page.goto(f"http://localhost:{service.port}/healthz")
+        event = json.dumps({"request_id": "r", "id": "i1", "event": "click"})
+        send = "([url, body]) => navigator.sendBeacon(url, new Blob([body], {type: 'application/json'}))"
+        assert page.evaluate(send, [f"{logging.url}/feedback", event])
+        wait_for(lambda: logging.metric("widerank_feedback_events_total") == 1, 20)
+
+
+def test_the_reference_sends_requests_under_a_proxy_s_prefix(page, service):
+    def forward(route):
+        route.fulfill(response=route.fetch(url=route.request.url.replace("/prefix", "")))
+
+    page.route("**/prefix/**", forward)
+    page.goto(f"{service.url}/prefix/docs")
+    page.get_by_text("Whether the process runs").click()
+    page.get_by_role("button", name="Try it out").click()
+    page.get_by_role("button", name="Execute").click()
+    expect(page.locator(".request-url")).to_contain_text(f"{service.url}/prefix/healthz")

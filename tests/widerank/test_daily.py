@@ -164,3 +164,21 @@ def test_a_version_that_went_live_during_the_run_stays_live(store, daily, monkey
     serve(store, 1)
     monkeypatch.setattr(pipeline, "start_tables", lambda *_: cli("promote", 2, "--store", store))
     assert (summary(daily(1))[1:], Store(store).state().live) == ((3, False), 2)
+
+
+@pytest.mark.parametrize("is_exported", [False, True])
+def test_a_day_is_kept_when_its_version_goes_live_later(store, daily, tmp_path, is_exported):
+    serve(store, 1)
+    assert summary(daily(1, "--no-promote")) == (10_000, 3, False)
+    assert not list((tmp_path / "days").glob("*.parquet"))
+    cli(*(["export", "--version", 3] if is_exported else ["promote", 3]), "--store", store)
+    assert cli("evaluate", tmp_path / "days", "--store", store, "--json").json["rows"] == 10_000
+    assert len(list((tmp_path / "days").rglob("*.parquet"))) == 1
+
+
+def test_a_pruned_version_s_rows_stop_waiting(store, daily, tmp_path):
+    serve(store, 1)
+    daily(1, "--no-promote")
+    cli("prune", "--keep", 0, "--store", store)
+    daily(0)
+    assert not list((tmp_path / "days").rglob("*.parquet")) and not Store(store).state().pending_days

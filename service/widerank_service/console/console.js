@@ -92,8 +92,10 @@ async function rank() {
   }
 }
 
-function sendClick(id) {
-  call("feedback", { request_id: answer.request_id, id, event: "click" }).then(rankAnew, showProblem);
+function sendClick(clicked) {
+  const event = (name, id) => ({ request_id: answer.request_id, id, event: name });
+  const views = answer.scores.map(({ id }) => event("view", id));
+  call("feedback", [...views, event("click", clicked)]).then(rankAnew, showProblem);
 }
 
 function curl() {

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import httpx
+import openapi_spec_validator
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -14,6 +15,7 @@ from testbed.processes import Service, by_id
 from tests.support import same_scores, shop_request
 from widerank import Scorer
 from widerank_core import limits
+from widerank_service.http.openapi import document
 
 
 def test_http_with_redis_gives_the_embedded_scores(service, shared_store):
@@ -130,6 +132,15 @@ def test_the_service_keeps_to_its_openapi_document(shared_store, tmp_path):
         )
         assert run.returncode == 0, run.stdout
         assert service.metric("widerank_requests_total", path="/score", status="200") > 0
+
+
+@pytest.mark.parametrize("key", [None, "sesame"])
+def test_the_openapi_document_is_valid_and_suits_a_generator(shared_store, key):
+    described = json.loads(json.dumps(document(Scorer.load(shared_store), has_key=bool(key))))
+    openapi_spec_validator.validate(described)
+    names = [operation["operationId"] for path in described["paths"].values() for operation in path.values()]
+    assert all(map(str.isidentifier, [*names, *described["components"]["securitySchemes"]]))
+    assert "servers" not in described  # A generated client then uses the host that it is given.
 
 
 def test_feedback_needs_a_log_folder(service):

@@ -3,6 +3,7 @@ import shutil
 import pytest
 
 from testbed.processes import Service, by_id, wait_for
+from testbed.simulated import replaced
 from tests.support import (
     SHOP,
     cli,
@@ -15,7 +16,8 @@ from tests.support import (
     shop_spec,
     train,
 )
-from widerank import Scorer
+from widerank import BadRequest, Scorer
+from widerank_core.sources import changes
 
 ADMIN = {"Authorization": "Bearer admin"}
 BY_ID = {"context": {"user_id": "u0"}, "candidates": ["i0", "i1", "brand new"], "top_k": 3}
@@ -39,13 +41,12 @@ def test_changes_reach_every_worker_and_the_log_and_survive_a_kill(with_users, t
     assert by_id(scorer.score(**BY_ID)) == same_scores(by_id(scorer.score(**BY_ID | {"context": whole})))
     as_inline = [
         {"id": "i0", "features": {"price": 999, "category": "toys"}},
-        {"id": "i1", "features": dict.fromkeys(["category", "brand", "price", "tags"])},
         {"id": "brand new", "features": {"price": 5}},
     ]
     expected = same_scores(by_id(scorer.score(whole | {"age": 75, "country": "JP"}, as_inline)))
     with Service(store, *flags, workers=2, key="frontend") as service:
         assert by_id(service.score(BY_ID)) != expected
-        rows = [{"id": "i0", "features": {"price": 999}}, as_inline[2]]
+        rows = [{"id": "i0", "features": {"price": 999}}, as_inline[1]]
         assert service.client.post("/items", json=rows).status_code == 401
         assert service.client.post("/items", json=rows, headers=ADMIN).json() == {"changed": 2}
         service.client.post("/users", json={"id": "u0", "features": {"age": 75}}, headers=ADMIN)
@@ -91,3 +92,46 @@ def test_changes_reach_every_worker_and_the_log_and_survive_a_kill(with_users, t
     assert predictions(store, tmp_path / "day.parquet").tolist() == same_scores(
         day["logged_score"].to_pylist()
     )
+
+
+def test_a_deleted_item_leaves_its_place_to_the_next(store, tmp_path):
+    with Service(store, "--log-dir", tmp_path / "logs") as service:
+        first, *others = by_id(service.score(shop_request(top_k=4)))
+        service.client.delete(f"/items/{first}")
+        for request in (shop_request(top_k=3), shop_request(top_k=3) | {"features": {"price": [9] * 20}}):
+            assert first not in by_id(service.score(request))
+        assert list(by_id(service.score(shop_request(top_k=3, explain=True)))) == others
+        service.client.post("/items", json={"id": first, "features": {"price": 1}})
+        assert first in by_id(service.score(shop_request()))
+
+
+def test_stored_values_count_towards_a_request_s_limits(store, tmp_path):
+    tags = [f"t{number}" for number in range(10_000)]
+    with Service(store, "--log-dir", tmp_path / "logs") as service:
+        service.client.post("/items", json={"id": "i1", "features": {"tags": tags}})
+        service.client.post("/items", json={"id": "i2", "features": {"tags": "|".join(tags)}})
+        for item in ("i1", "i2"):
+            assert len(service.score({"candidates": [item] * 3})["scores"]) == 3
+            for count in (150, 3000):
+                refusal = service.client.post("/score", json={"candidates": [item] * count})
+                assert (refusal.status_code, refusal.json()["error"]["code"]) == (422, "limit")
+    catalog = SHOP.catalog()
+    cli(
+        "items",
+        save(tmp_path / "long.parquet", replaced(catalog, tags=[tags] * len(catalog))),
+        "--store",
+        store,
+    )
+    with pytest.raises(BadRequest, match="lists in the catalog"):
+        Scorer.load(store).score({}, ["i1"] * 3000)
+
+
+def test_a_row_that_has_changed_can_change_again_at_the_limit(store, tmp_path, monkeypatch):
+    def upsert(*ids, status=0):
+        rows = save(tmp_path / "rows.parquet", {"item_id": ids, "price": [1.0] * len(ids)})
+        cli("items", rows, "--upsert", "--store", store, status=status)
+
+    upsert("i0", "i1", "i2")
+    monkeypatch.setattr(changes, "MAX_CHANGED_ROWS", 2)
+    upsert("i1", "i2")
+    upsert("i1", "i3", status=2)

@@ -13,6 +13,7 @@ import pytest
 import yaml
 
 from testbed.processes import Redis, Service, by_id, wait_for
+from tests.logs import LogWriter
 from tests.support import SHOP, cli, predictions, quick, run_dataset, same_scores, save, save_spec, train
 from widerank import Scorer
 from widerank.shop import LIVE_SPEC
@@ -60,6 +61,12 @@ def send(service, answer, event, *items):
         "/feedback",
         [{"request_id": answer["request_id"], "id": item, "event": event} for item in items],
     )
+
+
+def click(service, answer, item):
+    """With its view, so that it counts as one in one."""
+    send(service, answer, "click", item)
+    send(service, answer, "view", item)
 
 
 def used(logs, answer):
@@ -121,11 +128,11 @@ def test_an_item_is_shown_once_and_no_swap_loses_or_doubles_an_event(store, tmp_
             earlier = ranking(service)
             cli(*command, "--store", store)
             wait_for(lambda version=version: ranking(service)["model_version"] == version)
-            send(service, earlier, "click", "i1")
+            click(service, earlier, "i1")
             send(service, first, "click", top[0])
             assert activity(service, logs) == counts
         stranger = by_id(ranking(service, "stranger"))["i7"]
-        send(service, ranking(service, "another"), "click", "i7")
+        click(service, ranking(service, "another"), "i7")
         wait_for(lambda: by_id(ranking(service, "stranger"))["i7"] != stranger)
         assert activity(service, logs, "u0")[0] > 100
         assert service.client.delete("/users/u0").json() == {"changed": 1}
@@ -139,17 +146,34 @@ def test_an_item_is_shown_once_and_no_swap_loses_or_doubles_an_event(store, tmp_
         assert [activity(service, logs, user) for user in ("new", "u0")] == [[4, 3], [0, 0]]
 
 
+def test_a_click_moves_a_rate_only_once_its_impressions_are_known(store, tmp_path):
+    logs = tmp_path / "logs"
+    with Service(store, "--log-dir", logs) as service:
+        first = ranking(service)
+        send(service, first, "click", "i1")
+        context = used(logs, ranking(service))
+        assert (context["activity"], len(context["recent"])) == ([0, 0], 1)
+        send(service, first, "view", "i0", "i1", "i2")
+        context = used(logs, ranking(service))
+        assert (context["activity"], len(context["recent"])) == ([3, 1], 1)
+        with LogWriter(logs, store) as other:
+            request = {"context": {"user_id": "new"}, "candidates": ITEMS, "store": "another"}
+            other.ranking(time.time(), request, [(0, "view"), (0, "click")])
+        click(service, ranking(service), "i3")
+        assert activity(service, logs) == [4, 2]
+
+
 def test_a_lost_or_frozen_redis_degrades_and_loses_nothing(store, tmp_path, redis):
     logs = tmp_path / "logs"
     with Service(store, "--log-dir", logs, "--redis-url", redis.url) as service:
-        send(service, ranking(service), "click", "i1")
+        click(service, ranking(service), "i1")
         redis.client.flushall()
         assert activity(service, logs) in (None, [1, 1])
         assert wait_for(lambda: activity(service, logs)) == [1, 1]
         earlier = ranking(service)
         redis.process.send_signal(signal.SIGSTOP)
         frozen = ranking(service, top_k=0)
-        send(service, earlier, "click", "i2")
+        click(service, earlier, "i2")
         assert frozen["degraded"]
         redis.process.send_signal(signal.SIGCONT)
         assert wait_for(lambda: activity(service, logs)) == [2, 2]
@@ -157,7 +181,7 @@ def test_a_lost_or_frozen_redis_degrades_and_loses_nothing(store, tmp_path, redi
         degraded = ranking(service, top_k=2)
         redis.process.send_signal(signal.SIGCONT)
         assert service.metric("widerank_degraded_responses_total") >= 2
-    summary, day = run_dataset(logs, window="0s")
+    summary, day = run_dataset(logs, "--views", "optional", window="0s")
     assert summary["degraded_rankings"] == 1
     assert degraded["request_id"] not in day["request_id"].to_pylist()
 
@@ -183,7 +207,7 @@ def test_the_daily_job_carries_the_state_on(store, trained, tmp_path):
             tmp_path / "days",
             "--no-promote",
         )
-        send(service, ranking(service, "new 0"), "click", "i1")
+        click(service, ranking(service, "new 0"), "i1")
         cli("promote", 3, "--store", store)
         wait_for(lambda: ranking(service)["model_version"] == 3)
         assert activity(service, logs, "new 0") == [65, 17]

@@ -1,5 +1,6 @@
 """From served rankings and clicks to training rows and experiment results."""
 
+import shutil
 import time
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 
 from testbed.processes import Service, wait_for
 from testbed.simulated import replaced
+from tests.logs import LogWriter
 from tests.support import (
     SHOP,
     cli,
@@ -21,6 +23,7 @@ from tests.support import (
     shop_spec,
     train,
 )
+from widerank_core.spec.loading import load_spec
 from widerank_core.store.store import Store
 from widerank_training.feedback.columns import as_weights
 
@@ -189,3 +192,53 @@ def test_features_sent_by_columns_train_as_they_were_served(shared_store, tmp_pa
     }
     scores = [entry["score"] for entry in answer["scores"]]
     assert predictions(shared_store, tmp_path / "day.parquet").tolist() == same_scores(scores)
+
+
+def test_stores_that_share_a_folder_take_their_own_rankings(store, tmp_path):
+    logs, other = tmp_path / "logs", tmp_path / "other"
+    train(other, shop_spec(model={"kind": "wide"}), SHOP.log(1000))
+    with LogWriter(logs, store) as unnamed:
+        unnamed.ranking(time.time() - 60, shop_request(items=range(1)))
+    for served, top_k in ((store, 10), (other, 4)):
+        with Service(served, "--log-dir", logs) as service:
+            send_feedback(service, service.score(shop_request(top_k=top_k)), click=[0])
+    moved = shutil.copytree(store, tmp_path / "moved")
+
+    def counts(*flags):
+        summary, rows = run_dataset(logs, *flags, window="0.001s")
+        return (
+            len(rows),
+            summary["rankings_of_other_stores"],
+            summary["unmatched_events"],
+            "store" in rows.schema.names,
+        )
+
+    assert counts("--store", moved) == (11, 1, 0, False)
+    assert counts("--store", other) == (5, 1, 0, False)
+    assert counts("--store", other, "--all-stores") == (15, 0, 0, True)
+    assert counts("--store", tmp_path / "only trains") == (15, 0, 0, True)
+
+
+def test_a_purchase_label_is_never_filled_with_clicks(tmp_path):
+    log = SHOP.log(1000)
+    log = log.rename_columns([name.replace("clicked", "purchase") for name in log.column_names])
+    for name, label in (("unclear", "purchase"), ("stated", {"column": "purchase", "event": "purchase"})):
+        train(tmp_path / name, shop_spec(model={"kind": "wide"}) | {"label": label}, log)
+    with LogWriter(tmp_path / "old logs", tmp_path / "unclear") as writer:
+        writer.ranking(time.time() - 60, shop_request(), [(0, "click")])
+    assert "label.event" in cli("dataset", tmp_path / "old logs", "-o", tmp_path / "a.parquet", status=2).err
+    with Service(tmp_path / "stated", "--log-dir", tmp_path / "logs") as service:
+        send_feedback(service, service.score(shop_request(top_k=3)), click=[0, 1], purchase=[1])
+        time.sleep(1)
+    assert run_dataset(tmp_path / "logs", window="1s")[1]["purchase"].to_pylist() == ["0", "1", "0"]
+
+
+def test_it_says_why_rankings_give_no_rows_and_init_reads_its_file(store, tmp_path):
+    with LogWriter(tmp_path / "logs", store) as log:
+        log.ranking(time.time() - 3600, shop_request() | {"top_k": None}, [(0, "click")])
+        for user in range(40):
+            log.ranking(time.time() - 3600 - user, shop_request(user, inline=True), [(user % 20, "click")])
+    said = cli("dataset", tmp_path / "logs", "-o", tmp_path / "day.parquet").err
+    assert "1 rankings give no rows" in said and "`top_k`" in said
+    cli("init", tmp_path / "day.parquet", "--label", "clicked", "-o", tmp_path / "spec.yaml")
+    assert load_spec(tmp_path / "spec.yaml").request == "request_id"

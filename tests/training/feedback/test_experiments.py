@@ -7,7 +7,7 @@ import pytest
 import widerank
 from testbed.processes import Service, wait_for
 from tests.logs import LogWriter
-from tests.support import cli, run_dataset, send_feedback, shop_request, shop_spec
+from tests.support import SHOP, cli, run_dataset, send_feedback, shop_request, shop_spec, train
 from widerank_training.feedback.experiments import Users, lift
 
 
@@ -90,3 +90,17 @@ def test_conversion_and_value_per_user(shared_store, tmp_path):
         "Lift in value per user: +200.0%"
         in cli("experiment", "report", tmp_path / "logs", "--event", "purchase").out
     )
+
+
+def test_the_report_is_of_its_own_rankings_and_of_the_model_s_own_event(tmp_path):
+    spec = shop_spec(model={"kind": "wide"}) | {"label": {"column": "clicked", "event": "purchase"}}
+    train(tmp_path / "m", spec, SHOP.log(1000))
+    with LogWriter(tmp_path / "logs", tmp_path / "m") as log:
+        for user, arm in enumerate(["control", "treatment"]):
+            events = [(0, "click"), (1, "click"), (2, "click"), (0, "purchase")]
+            assignment = {"experiment": 1, "arm": arm, "unit": str(user)}
+            log.ranking(time.time() - 3600, shop_request(user, range(4)), events, assignment)
+        log.ranking(time.time(), shop_request() | {"top_k": None})
+    report = cli("experiment", "report", tmp_path / "logs", "--json").json
+    assert (report["rankings"], report["open_rankings"], report["rankings_without_shown_items"]) == (2, 0, 0)
+    assert report["arms"]["control"]["calibration"] == 4 * 0.5 / 1

@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
 
-from tests.support import SHOP, cli, predictions, quick, save, shop_spec, train
+from testbed.processes import by_id
+from tests.support import SHOP, cli, predictions, quick, save, shop_request, shop_spec, train
+from widerank import Scorer
 from widerank_core.store.store import Store
 from widerank_training.trainer import distillation
 
@@ -32,7 +34,7 @@ def test_a_student_is_served_and_scores_like_its_teacher(teacher, tmp_path, sett
     assert 0 < np.abs(served - trained).mean() < 0.05 * trained.std()
 
 
-@pytest.mark.parametrize("limit", ["LOSS_TOLERANCE", "CLICKS_TOLERANCE"])
+@pytest.mark.parametrize("limit", ["LOSS_TOLERANCE", "CLICKS_TOLERANCE", "NEWCOMER_TOLERANCE"])
 def test_the_teacher_is_served_if_no_student_is_good_enough(teacher, monkeypatch, limit):
     monkeypatch.setattr(distillation, limit, 0)
     assert exported(teacher, "distill=auto")[1] == ()
@@ -55,3 +57,18 @@ def test_a_student_follows_its_teacher_on_values_that_training_never_saw(tmp_pat
     rows, (version, _) = save(tmp_path / "rows.parquet", log(3000, 1)), exported(store, "distill=false")
     served, trained = (predictions(store, rows, flags=["--version", number]) for number in (1, version))
     assert np.abs(served - trained).mean() < 0.005
+
+
+def test_a_student_follows_its_teacher_for_newcomers(teacher):
+    version, _ = exported(teacher, "distill=[32, 16]")
+    known, new = shop_request(), shop_request(inline=True)
+    for candidate in new["candidates"]:
+        candidate["id"] += " new"
+    for request in (
+        new,
+        new | {"context": {}},
+        new | {"context": {"user_id": "new"}},
+        known | {"candidates": ["in no catalog"]},
+    ):
+        trained, served = (by_id(Scorer.load(teacher, number).score(**request)) for number in (1, version))
+        assert sum(served.values()) == pytest.approx(sum(trained.values()), rel=0.03)

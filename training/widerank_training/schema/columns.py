@@ -48,8 +48,8 @@ class Drafter:
         self._set_ids(request, user, item)
 
     def _read_columns(self) -> None:
-        given = self._given
-        roles_given = (given.label.column, given.label.out_of, given.weight, given.position, given.request)
+        given, label = self._given, self.label.label
+        roles_given = (label.column, label.out_of, given.weight, given.position, given.request)
         reserved = {folded(name) for name in roles_given if name}
         wrappers = _objects_of_features(self._sample, self._stated)
         for name in self._sample.cells:
