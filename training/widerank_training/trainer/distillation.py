@@ -29,7 +29,7 @@ from widerank_training.model.batch import Batch, Tensor
 from widerank_training.model.runtime import tf
 from widerank_training.model.wide_and_deep import deep_input, logits
 from widerank_training.trainer.newcomers import Newcomers
-from widerank_training.trainer.student import fit_student, forward
+from widerank_training.trainer.student import deep_logits, fit_student
 
 STUDENTS = ((32, 16), (64, 32), (128, 64))
 LOSS_TOLERANCE, CLICKS_TOLERANCE = 0.001, 0.01
@@ -73,7 +73,7 @@ class _Rows:
             )
         (kernel, bias), *upper = teacher.weights.layers
         self.first = np.concatenate(inputs) @ kernel  # All that the teacher knows of a row.
-        self.deep = forward(upper, np.maximum(self.first + bias, 0))
+        self.deep = deep_logits(upper, np.maximum(self.first + bias, 0))
         self.rest = np.concatenate(rest)
         self.logits: Array = self.deep + self.rest
 
@@ -113,7 +113,7 @@ def distilled(teacher: Teacher, training: Table, test: Table) -> Weights[Array] 
     cold = {name: _Rows(teacher, tensors, rows) for name, rows in cases.items()}
 
     def logits_of(student: list[Layer[Array]], rows: _Rows) -> Array:
-        found: Array = rows.rest + forward(student, (rows.first - centre) @ projection)
+        found: Array = rows.rest + deep_logits(student, (rows.first - centre) @ projection)
         return found
 
     for hidden in sizes:
