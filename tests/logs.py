@@ -18,7 +18,7 @@ from widerank_core.events.records import (
     file_stamp,
     new_request_id,
 )
-from widerank_core.inference.scorer import Scorer
+from widerank_core.ranking.scorer import Scorer
 from widerank_core.records import write_record
 
 DAY = 86_400

@@ -11,14 +11,14 @@ if TYPE_CHECKING:
     from widerank.api import train
     from widerank.outcome import Outcome
     from widerank_core.errors import BadRequest, WiderankError
-    from widerank_core.inference.scorer import Scorer
+    from widerank_core.ranking.scorer import Scorer
 
 __all__ = ["BadRequest", "Outcome", "Scorer", "WiderankError", "train"]
 
 _HOMES = {
     "BadRequest": "widerank_core.errors",
     "Outcome": "widerank.outcome",
-    "Scorer": "widerank_core.inference.scorer",
+    "Scorer": "widerank_core.ranking.scorer",
     "WiderankError": "widerank_core.errors",
     "train": "widerank.api",
 }

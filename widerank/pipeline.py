@@ -14,9 +14,9 @@ from widerank_core.spec.loading import apply_override, spec_from_mapping
 from widerank_core.spec.schema import Spec
 from widerank_core.store.bundle import MANIFEST, Bundle, Manifest, Probe
 from widerank_core.store.store import Store
-from widerank_training.dataset.log import with_settled_features
+from widerank_training.dataset.lineage.previous import PreviousVersion
 from widerank_training.dataset.prepare import prepare
-from widerank_training.dataset.previous import PreviousVersion
+from widerank_training.dataset.rows.log import with_settled_features
 from widerank_training.dataset.run import Run
 from widerank_training.evaluation.example_requests import example_request, probe_requests
 from widerank_training.evaluation.report import write_training_notes

@@ -9,18 +9,18 @@ from widerank.releases import making_live, prepare_tables
 from widerank_core.column import Array, Table, slice_rows
 from widerank_core.errors import Refused, WiderankError
 from widerank_core.features.target_statistics import CountTable
-from widerank_core.inference.loaded_version import LoadedVersion
-from widerank_core.inference.onnx_model import OnnxModel
-from widerank_core.inference.scorer import Scorer
 from widerank_core.live.state import LiveState
+from widerank_core.model.loaded_version import LoadedVersion
+from widerank_core.model.onnx_model import OnnxModel
 from widerank_core.progress import say
+from widerank_core.ranking.scorer import Scorer
 from widerank_core.spec.schema import Spec
 from widerank_core.store.bundle import REPORT, TRAINING_STATE, Bundle, Verdict, write_vocabularies
 from widerank_core.store.state import StoreState
 from widerank_core.store.store import Changes, Store
 from widerank_core.weights import Weights
 from widerank_export.export import Exporter, TooCoarse
-from widerank_training.dataset.state import TrainingState
+from widerank_training.dataset.lineage.state import TrainingState
 from widerank_training.evaluation.evaluate import Evaluator, measure_rows
 from widerank_training.evaluation.evidence import Evidence, digest_of_rows
 from widerank_training.evaluation.example_requests import scored_probe

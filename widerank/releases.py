@@ -5,9 +5,9 @@ import time
 
 from widerank.days import keep_pending_days
 from widerank_core.errors import Refused, WiderankError, shown, suggestion
-from widerank_core.inference.loaded_version import LoadedVersion
-from widerank_core.inference.scorer import Scorer
+from widerank_core.model.loaded_version import LoadedVersion
 from widerank_core.progress import say
+from widerank_core.ranking.scorer import Scorer
 from widerank_core.sources.catalog import ITEMS, TABLE_KINDS
 from widerank_core.sources.catalog_writer import add_columns
 from widerank_core.sources.tables import TableFiles

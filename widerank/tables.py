@@ -22,7 +22,7 @@ from widerank_core.storage.locations import local_file
 from widerank_core.store.snapshots import upload_snapshot
 from widerank_core.store.state import StoreState
 from widerank_core.store.store import Changes, Store
-from widerank_training.dataset.unfamiliar import UnfamiliarValues
+from widerank_training.dataset.checks.unfamiliar import UnfamiliarValues
 
 _STATE_KEYS = {"items": "catalog", "users": "users"}
 

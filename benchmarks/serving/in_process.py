@@ -9,7 +9,7 @@ import lightgbm
 import numpy as np
 
 from benchmarks.serving.flat import encoded_rows
-from widerank_core.inference.sessions import onnxruntime
+from widerank_core.model.graphs import onnxruntime
 
 _TREES, _TRAINING_REQUESTS = 300, 1000
 

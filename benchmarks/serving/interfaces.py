@@ -19,7 +19,7 @@ from benchmarks.serving.contenders import SERVER_CPU
 from benchmarks.serving.workload import trained_store
 from testbed.processes import Service
 from widerank.shop import SPEC, Shop, save_csv
-from widerank_core.inference.scorer import Scorer
+from widerank_core.ranking.scorer import Scorer
 
 _ROWS = (10_000, 1_000_000)
 _CANDIDATES, _SHOWN = 50, 20

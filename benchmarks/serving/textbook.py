@@ -17,7 +17,7 @@ from widerank_core.features.encoder import encode_statistics
 from widerank_core.features.field import OOV_INDEX
 from widerank_core.features.kinds.category import category_keys
 from widerank_core.features.target_statistics import CountTable
-from widerank_core.inference.sessions import onnxruntime
+from widerank_core.model.graphs import onnxruntime
 from widerank_core.store.bundle import Bundle
 
 _TYPES = {"category": str, "categories": list[str], "number": float}

@@ -17,11 +17,11 @@ from widerank.outcome import Promotion
 from widerank_core.column import concat_rows
 from widerank_core.spec.loading import spec_from_mapping
 from widerank_core.store.store import Store
-from widerank_training.dataset.examples import Examples
+from widerank_training.dataset.encoding.examples import Examples
+from widerank_training.dataset.encoding.shards import read_shard
 from widerank_training.dataset.plan import PreparedData
 from widerank_training.dataset.prepare import prepare
 from widerank_training.dataset.run import Run
-from widerank_training.dataset.shards import read_shard
 from widerank_training.model.parameters import initial_parameters
 from widerank_training.model.runtime import tf
 from widerank_training.trainer.hyperparameters import Hyperparameters

@@ -8,7 +8,7 @@ import numpy as np
 from widerank_core.column import Array
 from widerank_core.features.encoder import Encoded
 from widerank_core.features.layout import CrossSide, Layout
-from widerank_core.inference.sessions import Session, side_inputs
+from widerank_core.model.graphs import Session, side_inputs
 from widerank_core.sections import SIDES, Side
 from widerank_core.weights import Weights
 from widerank_export.builder import Builder

@@ -9,7 +9,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from widerank_core.column import Array
-from widerank_core.inference.sessions import TABLES
+from widerank_core.model.graphs import TABLES
 
 # Pinned, so that a newer onnx package cannot write what the serving runtime does not read.
 _IR_VERSION = 10

@@ -12,8 +12,8 @@ from widerank_core.features.crosses import keys_for_crosses, split_by_cross_term
 from widerank_core.features.encoder import encode_statistics
 from widerank_core.features.layout import Layout
 from widerank_core.features.vocabulary import ArrayVocabularies
-from widerank_core.inference.onnx_model import OnnxModel
 from widerank_core.logits import sigmoid
+from widerank_core.model.onnx_model import OnnxModel
 from widerank_core.progress import say
 from widerank_core.sections import SIDES
 from widerank_core.weights import Weights

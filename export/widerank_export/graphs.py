@@ -1,4 +1,4 @@
-"""Writing the context, item and pair graphs that `widerank_core.inference.sessions` describes and runs."""
+"""Writing the context, item and pair graphs that `widerank_core.model.graphs` describes and runs."""
 
 from pathlib import Path
 

@@ -23,7 +23,7 @@ from widerank_core import limits
 from widerank_core.events.records import Candidate
 from widerank_core.features.feature import Feature
 from widerank_core.features.kinds import KINDS
-from widerank_core.inference.messages import ScoreRequest, ScoreResponse
+from widerank_core.ranking.messages import ScoreRequest, ScoreResponse
 from widerank_core.spec.loading import load_spec
 from widerank_core.spec.schema import Spec
 from widerank_service.runtime.settings import ServerSettings

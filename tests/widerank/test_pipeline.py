@@ -7,7 +7,7 @@ from testbed.processes import by_id
 from testbed.simulated import replaced
 from tests.support import SHOP, cli, shop_request, shop_spec, train
 from widerank_core.errors import WiderankError
-from widerank_core.inference.scorer import Scorer
+from widerank_core.ranking.scorer import Scorer
 from widerank_core.store.store import Store
 
 

@@ -104,7 +104,7 @@ def predict(
     from widerank_core.files import scratch_folder
     from widerank_core.io.paths import find_files
     from widerank_core.live.replay import Replay
-    from widerank_training.dataset.unfamiliar import UnfamiliarValues
+    from widerank_training.dataset.checks.unfamiliar import UnfamiliarValues
     from widerank_training.evaluation.predict import predict
 
     (loaded, spec), paths = _reading(store, version, overrides), find_files(files)
@@ -118,7 +118,7 @@ def predict(
 
 
 def _reading(store: str, version: int | None, overrides: list[str] | None) -> "Reading":
-    from widerank_core.inference.scorer import Scorer
+    from widerank_core.ranking.scorer import Scorer
     from widerank_core.sources.catalog import TABLE_KINDS
     from widerank_core.spec.overrides import with_reading_overrides
     from widerank_core.store.store import Store

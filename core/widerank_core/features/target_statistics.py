@@ -1,7 +1,7 @@
 """Target statistics: how often a value, or a combination of values, was seen and clicked in training.
 
 Each gives both parts of the model four numbers: the log odds of a click, smoothed at two strengths; the log
-of the count; and whether the value is new. `widerank_training.dataset.ordered_statistics` keeps a training
+of the count; and whether the value is new. `widerank_training.dataset.encoding.ordered_statistics` keeps a training
 row from seeing its own label in them.
 """
 

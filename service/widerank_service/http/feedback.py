@@ -15,8 +15,8 @@ from widerank_core.budget import check_parsing_budget, within_parsing_budget
 from widerank_core.errors import BadRequest, BadValue, shown, suggestion
 from widerank_core.events.records import LOG_FORMAT, Event, ItemId, new_request_id
 from widerank_core.features.kinds.category import category
-from widerank_core.inference.messages import decode
 from widerank_core.limits import MAX_EVENTS
+from widerank_core.ranking.messages import decode
 from widerank_core.spec.schema import CLICK, VIEW
 from widerank_service.http.bodies import Bodies
 from widerank_service.http.errors import HANDLED, Refusal, json_response, storing

@@ -6,8 +6,8 @@ from typing import Any, Literal, NotRequired, TypedDict
 import msgspec
 
 from widerank_core.features.feature import Feature
-from widerank_core.inference.messages import ScoreRequest, ScoreResponse
-from widerank_core.inference.scorer import Scorer
+from widerank_core.ranking.messages import ScoreRequest, ScoreResponse
+from widerank_core.ranking.scorer import Scorer
 from widerank_core.sources.catalog import TABLE_KINDS
 from widerank_service.http.errors import ErrorResponse
 from widerank_service.http.feedback import FeedbackRequest, FeedbackResponse

@@ -19,10 +19,10 @@ from widerank_core.events.records import (
     new_request_id,
     request_clock,
 )
-from widerank_core.inference.explanations import live_value
-from widerank_core.inference.messages import ScoreRequest, decode_request
-from widerank_core.inference.ranking import Ranking, Stopwatch
-from widerank_core.inference.scorer import Scorer
+from widerank_core.ranking.explanations import live_value
+from widerank_core.ranking.messages import ScoreRequest, decode_request
+from widerank_core.ranking.ranking import Ranking, Stopwatch
+from widerank_core.ranking.scorer import Scorer
 from widerank_service.http.admission import Admission
 from widerank_service.http.errors import HANDLED, Refusal, describe, error_response
 from widerank_service.runtime.deployment import Deployment

@@ -15,9 +15,9 @@ from widerank_core.errors import BadRequest, BadValue, WiderankError, shown, sug
 from widerank_core.events.records import ItemId, new_request_id
 from widerank_core.features.feature import each
 from widerank_core.features.kinds.category import category
-from widerank_core.inference.messages import decode
-from widerank_core.inference.scorer import Scorer
 from widerank_core.limits import MAX_CHANGED_ROWS, MAX_CHANGES
+from widerank_core.ranking.messages import decode
+from widerank_core.ranking.scorer import Scorer
 from widerank_core.sources.catalog import ID_KEYS, TableKind, table_features
 from widerank_core.sources.changes import Change, append_changes
 from widerank_core.sources.resolver import by_name

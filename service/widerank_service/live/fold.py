@@ -14,10 +14,10 @@ from widerank_core.column import Array, Table
 from widerank_core.events.records import Event, request_time
 from widerank_core.features.kinds.category import category_keys
 from widerank_core.features.kinds.time import epoch_seconds
-from widerank_core.inference.loaded_version import LoadedVersion
 from widerank_core.live.definitions import Definition
 from widerank_core.live.entries import NO_ENTRIES, OWNER, of_owner, places_of, times_of
 from widerank_core.live.timeline import Timeline
+from widerank_core.model.loaded_version import LoadedVersion
 from widerank_core.sources.changes import ChangeBatch
 from widerank_core.spec.schema import CLICK, VIEW
 from widerank_service.live import records

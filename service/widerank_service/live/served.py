@@ -26,10 +26,10 @@ from widerank_core.column import Array, Table
 from widerank_core.errors import StateChanged, StateUnavailable
 from widerank_core.files import shared_token
 from widerank_core.hashing import digest
-from widerank_core.inference.loaded_version import LoadedVersion
 from widerank_core.live.entries import NO_ENTRIES
 from widerank_core.live.reading import Reading
 from widerank_core.live.timeline import folded
+from widerank_core.model.loaded_version import LoadedVersion
 from widerank_core.storage.interface import Storage
 from widerank_core.store.store import model_folder
 from widerank_service.live import records

@@ -7,7 +7,7 @@ from widerank_core.errors import BadRequest, BadValue
 from widerank_core.events.records import Assignment
 from widerank_core.features.kinds.category import category
 from widerank_core.hashing import text_key
-from widerank_core.inference.scorer import Scorer
+from widerank_core.ranking.scorer import Scorer
 from widerank_core.store.state import Experiment
 
 

@@ -22,7 +22,7 @@ from widerank_core.events.records import (
     file_stamp,
 )
 from widerank_core.hashing import digest
-from widerank_core.inference.scorer import Scorer
+from widerank_core.ranking.scorer import Scorer
 from widerank_core.records import encode_record
 from widerank_core.storage.interface import Storage
 

@@ -12,8 +12,8 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, gene
 
 from widerank_core.column import Array
 from widerank_core.features.field import MISSING_INDEX, OOV_INDEX
-from widerank_core.inference.loaded_version import LoadedVersion
-from widerank_core.inference.ranking import Ranking
+from widerank_core.model.loaded_version import LoadedVersion
+from widerank_core.ranking.ranking import Ranking
 from widerank_core.sections import Side
 from widerank_service.redis.tables import RedisTables
 from widerank_service.redis.vocabulary_cache import IndexCache

@@ -8,10 +8,15 @@ import yaml
 from testbed.simulated import APPS_SPEC, apps_log
 from tests.support import cli, predictions, quick, save, train
 from widerank import WiderankError
-from widerank_core.features.target_statistics import CountTable, statistic_inputs
+from widerank_core.column import Column
+from widerank_core.features.crosses import keys_for_crosses
+from widerank_core.features.kinds.category import HashedField
+from widerank_core.features.layout import Layout, Statistic
+from widerank_core.features.target_statistics import CountTable, statistic_inputs, statistic_keys
+from widerank_core.io.rows import LABEL
 from widerank_core.store.store import Store
-from widerank_training.dataset import count_tables, tally
-from widerank_training.dataset.ordered_statistics import ordered_inputs
+from widerank_training.dataset.encoding import count_tables, tally
+from widerank_training.dataset.encoding.ordered_statistics import ordered_inputs
 
 IDS = {"label": "y", "context": {"user": "category"}, "item": {"item": "category"}}
 COUNTED = {"target_statistics": ["user", "item", ["user", "item"]]}
@@ -144,3 +149,19 @@ def test_the_paper_s_recipe_has_none(tmp_path):
 def test_a_list_cannot_be_counted(tmp_path):
     with pytest.raises(WiderankError, match=r'target_statistics\.0: "user" holds several values'):
         train(tmp_path / "m", IDS | {"context": {"user": "categories"}} | COUNTED, noise(0))
+
+
+def test_counted_rows_can_be_taken_out_again():
+    field = HashedField(feature="item", side="item", size=10)
+    layout = Layout.arrange([field], []).with_statistics([Statistic(features=("item",), side="item")], 0.5)
+
+    def rows(items, labels):
+        return {"item": Column(np.array(items, np.uint64)), LABEL: Column(np.array(labels, np.float32))}
+
+    def keys(table):
+        return statistic_keys(layout.target_statistics, keys_for_crosses([field], table))
+
+    known = keys(rows([7], [0]))
+    counts = CountTable(known[:, 0], np.array([[5, 3], [0, 0]], np.float32))
+    left = count_tables.counts_without(counts, layout, rows([7, 7, 8], [1, 0, 1]))
+    assert left.lookup(keys(rows([7, 8], [0, 0]))).tolist() == [[[3, 2]], [[0, 0]]]

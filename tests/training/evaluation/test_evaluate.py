@@ -9,7 +9,7 @@ from tests.support import SHOP, cli, predictions, save, shop_spec, train
 from widerank_core.column import Column
 from widerank_core.io.rows import LABEL
 from widerank_core.logits import sigmoid
-from widerank_training.dataset.spill import FINGERPRINT, SPLIT_KEY
+from widerank_training.dataset.rows.spill import FINGERPRINT, SPLIT_KEY
 from widerank_training.evaluation.evidence import Evidence
 
 

@@ -10,11 +10,11 @@ from widerank_core.column import row_count
 from widerank_core.features.kinds.category import category_keys
 from widerank_core.spec.loading import spec_from_mapping
 from widerank_core.store.store import Store
+from widerank_training.dataset.lineage.previous import PreviousVersion
+from widerank_training.dataset.lineage.state import TrainingState
 from widerank_training.dataset.plan import PreparedData
 from widerank_training.dataset.prepare import prepare
-from widerank_training.dataset.previous import PreviousVersion
 from widerank_training.dataset.run import Run
-from widerank_training.dataset.state import TrainingState
 
 NEARLY_STILL = {
     "epochs": 1,
@@ -100,7 +100,7 @@ def test_a_label_s_value_cannot_change_its_class(store):
 
 
 def test_the_sample_s_bound_counts_the_carried_rows(store, tmp_path, monkeypatch):
-    monkeypatch.setattr("widerank_training.dataset.totals._SAMPLE_ROWS", 500)
+    monkeypatch.setattr("widerank_training.dataset.rows.totals._SAMPLE_ROWS", 500)
     spec = spec_from_mapping(shop_spec(data={"train": save(tmp_path / "day.parquet", SHOP.log(500, day=1))}))
     prepare(Run(spec, PreparedData(tmp_path), PreviousVersion(Store(store).bundle(1), spec)), workers=1)
     assert 400 < row_count(PreparedData(tmp_path).sample) < 600

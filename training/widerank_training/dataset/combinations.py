@@ -5,10 +5,10 @@ from widerank_core.features.field import Field
 from widerank_core.progress import say
 from widerank_core.spec.loading import in_yaml
 from widerank_core.spec.schema import Cross
-from widerank_training.dataset.cross_search import Members, find_crosses
+from widerank_training.dataset.rows.split import with_more_validation
 from widerank_training.dataset.run import Run
-from widerank_training.dataset.split import with_more_validation
-from widerank_training.dataset.statistic_search import find_statistics
+from widerank_training.dataset.searches.crosses import Members, find_crosses
+from widerank_training.dataset.searches.statistics import find_statistics
 
 
 def choose_crosses(run: Run, fields: list[Field]) -> list[Cross]:

@@ -15,9 +15,9 @@ from widerank_core.io.table_files import read_table
 from widerank_core.records import Record, read_record
 from widerank_core.spec.schema import Training
 from widerank_core.store.bundle import TRAINING_STATE, DataSummary, read_vocabulary
-from widerank_training.dataset.masking import MaskRates
-from widerank_training.dataset.spellings import SpellingsByFeature
-from widerank_training.dataset.state import TrainingState
+from widerank_training.dataset.encoding.masking import MaskRates
+from widerank_training.dataset.lineage.state import TrainingState
+from widerank_training.dataset.rows.spellings import SpellingsByFeature
 
 
 class Plan(Record):

@@ -26,27 +26,27 @@ from widerank_core.progress import say
 from widerank_core.records import write_record
 from widerank_core.spec.schema import Cross, Spec
 from widerank_core.store.bundle import DataSummary, write_vocabularies
-from widerank_training.dataset.checks import check_feature, checked_rows, halves_of, leaking_features
+from widerank_training.dataset.checks.columns import check_feature, checked_rows, halves_of, leaking_features
+from widerank_training.dataset.checks.hindsight import find_hindsight, suspects_among
+from widerank_training.dataset.checks.memory import check_fits
+from widerank_training.dataset.checks.unfamiliar import UnfamiliarValues
 from widerank_training.dataset.combinations import choose_crosses, choose_statistics
-from widerank_training.dataset.count_tables import count_rows
-from widerank_training.dataset.counting import Counts, ValueCounter
-from widerank_training.dataset.cross_search import Members
-from widerank_training.dataset.examples import shard_examples
-from widerank_training.dataset.hindsight import find_hindsight, suspects_among
-from widerank_training.dataset.layout import cross_fields, feature_fields
-from widerank_training.dataset.log import Log
-from widerank_training.dataset.masking import counts_by_index, mask_rates
-from widerank_training.dataset.memory import check_fits
+from widerank_training.dataset.encoding.count_tables import count_rows
+from widerank_training.dataset.encoding.examples import shard_examples
+from widerank_training.dataset.encoding.layout import cross_fields, feature_fields
+from widerank_training.dataset.encoding.masking import counts_by_index, mask_rates
+from widerank_training.dataset.encoding.shards import downsample_negatives, rounds_per_epoch, write_shards
+from widerank_training.dataset.lineage.seen import SeenRows
 from widerank_training.dataset.plan import Plan, PreparedData
+from widerank_training.dataset.rows.counting import Counts, ValueCounter
+from widerank_training.dataset.rows.log import Log
+from widerank_training.dataset.rows.spill import concat_shuffled
+from widerank_training.dataset.rows.split import Split
+from widerank_training.dataset.rows.totals import Totals
+from widerank_training.dataset.rows.users import user_in_words, with_capped_users
 from widerank_training.dataset.run import Run
-from widerank_training.dataset.seen import SeenRows
-from widerank_training.dataset.shards import downsample_negatives, rounds_per_epoch, write_shards
-from widerank_training.dataset.spill import concat_shuffled
-from widerank_training.dataset.split import Split
+from widerank_training.dataset.searches.crosses import Members
 from widerank_training.dataset.summary import is_all_new, is_validation_stale, summarise
-from widerank_training.dataset.totals import Totals
-from widerank_training.dataset.unfamiliar import UnfamiliarValues
-from widerank_training.dataset.users import user_in_words, with_capped_users
 
 _VALUES_AT_ONCE = 10_000_000
 _STORED_TRAINING_ROWS = 50_000  # For distillation, and the scales of int8.

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from widerank_core.spec.schema import Spec
 from widerank_core.store.bundle import Manifest
+from widerank_training.dataset.lineage.previous import PreviousVersion
 from widerank_training.dataset.plan import PreparedData
-from widerank_training.dataset.previous import PreviousVersion
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ from widerank_core.io.parquet import logged_period
 from widerank_core.io.rows import LABEL, TIME, WEIGHT, weights_of
 from widerank_core.spec.schema import Spec
 from widerank_core.store.bundle import ClickRate, DataSummary
-from widerank_training.dataset.log import SERVED_AT, Log, log_files
+from widerank_training.dataset.rows.log import SERVED_AT, Log, log_files
+from widerank_training.dataset.rows.spill import Spill
 from widerank_training.dataset.run import Run
-from widerank_training.dataset.spill import Spill
 
 _DAY = 86_400
 _SMALLEST_DAY = 0.02  # As a share of the rows. A smaller one cannot move the scores much.

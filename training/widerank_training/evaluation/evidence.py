@@ -8,7 +8,7 @@ from widerank_core.column import Array, Table
 from widerank_core.hashing import MISSING_KEY, digest
 from widerank_core.io.rows import GROUP, LABEL, TIME, weights_of
 from widerank_core.logits import log_losses, log_odds
-from widerank_training.dataset.spill import FINGERPRINT, ROW, SPLIT_KEY, has_duplicates, unit_keys
+from widerank_training.dataset.rows.spill import FINGERPRINT, ROW, SPLIT_KEY, has_duplicates, unit_keys
 from widerank_training.metrics import clustered_mean, standard_error
 
 FEWEST_ROWS, FEWEST_OF_A_CLASS = 200, 10

@@ -5,11 +5,11 @@ from typing import Any
 from widerank_core.column import Table, keep_rows, row_count, slice_rows
 from widerank_core.features.feature import Feature
 from widerank_core.features.kinds.category import most_common
-from widerank_core.inference.onnx_model import OnnxModel
 from widerank_core.logits import sigmoid
+from widerank_core.model.onnx_model import OnnxModel
 from widerank_core.spec.schema import Spec
 from widerank_core.store.bundle import Probe, as_rows
-from widerank_training.dataset.spellings import SpellingsByFeature
+from widerank_training.dataset.rows.spellings import SpellingsByFeature
 
 Request = dict[str, Any]
 

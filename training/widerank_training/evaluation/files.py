@@ -10,15 +10,15 @@ from widerank_core.column import Array, Column, Table, concat_rows, row_count, t
 from widerank_core.errors import BadValue, WiderankError
 from widerank_core.features.kinds.number import Number
 from widerank_core.files import scratch_folder
-from widerank_core.inference.loaded_version import LoadedVersion
 from widerank_core.io.cells import ArrowCells
 from widerank_core.io.labelled import labelled_sources, read_labelled
 from widerank_core.io.logs import open_logs, say_remarks
 from widerank_core.io.rows import GROUP, LABEL, POSITION, REQUEST, TIME, WEIGHT, Source, weights_of
 from widerank_core.live.replay import Replay
+from widerank_core.model.loaded_version import LoadedVersion
 from widerank_core.progress import progress_bar, say
 from widerank_core.spec.schema import Spec
-from widerank_training.dataset.unfamiliar import UnfamiliarValues
+from widerank_training.dataset.checks.unfamiliar import UnfamiliarValues
 from widerank_training.evaluation.comparison import differences
 from widerank_training.evaluation.evaluate import Evaluator, Logits, measure_rows, on_equal_terms
 from widerank_training.evaluation.slices import Slicer

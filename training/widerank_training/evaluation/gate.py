@@ -9,17 +9,17 @@ import numpy as np
 
 from widerank_core.column import Array, Table, concat_rows, keep_rows, row_count, take_rows
 from widerank_core.errors import WiderankError
-from widerank_core.inference.loaded_version import LoadedVersion
 from widerank_core.io.labelled import labelled_sources
 from widerank_core.io.rows import LABEL, weights_of
 from widerank_core.logits import log_losses, sigmoid
+from widerank_core.model.loaded_version import LoadedVersion
 from widerank_core.progress import say
 from widerank_core.sources.resolver import as_time
 from widerank_core.spec.schema import Spec
 from widerank_core.store.bundle import Bundle, ClickRate, Manifest, Rates, Verdict
-from widerank_training.dataset.log import log_files, spill_files
-from widerank_training.dataset.spill import ROW, has_duplicates
-from widerank_training.dataset.state import TrainingState
+from widerank_training.dataset.lineage.state import TrainingState
+from widerank_training.dataset.rows.log import log_files, spill_files
+from widerank_training.dataset.rows.spill import ROW, has_duplicates
 from widerank_training.dataset.summary import is_all_new
 from widerank_training.evaluation.comparison import differences
 from widerank_training.evaluation.evaluate import Evaluator, Logits, measure_rows, on_equal_terms

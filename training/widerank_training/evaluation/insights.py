@@ -14,12 +14,12 @@ from widerank_core.features.encoder import coverage_by_feature
 from widerank_core.features.field import MISSING_INDEX, OOV_INDEX, Field
 from widerank_core.features.layout import Layout
 from widerank_core.features.target_statistics import NUMBER_SHIFT, CountTable
-from widerank_core.inference.onnx_model import OnnxModel
 from widerank_core.io.rows import weights_of
+from widerank_core.model.onnx_model import OnnxModel
 from widerank_core.records import Record
 from widerank_core.spec.schema import Spec
 from widerank_core.store.bundle import Rates
-from widerank_training.dataset.spellings import SpellingsByFeature
+from widerank_training.dataset.rows.spellings import SpellingsByFeature
 from widerank_training.evaluation.evaluate import Evaluator, Logits, measure_rows
 from widerank_training.metrics import Metrics
 

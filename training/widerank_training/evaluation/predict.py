@@ -16,7 +16,7 @@ from widerank_core.live.replay import Replay
 from widerank_core.logits import sigmoid
 from widerank_core.progress import progress_bar
 from widerank_core.spec.schema import Spec
-from widerank_training.dataset.unfamiliar import UnfamiliarValues
+from widerank_training.dataset.checks.unfamiliar import UnfamiliarValues
 
 
 def predict(

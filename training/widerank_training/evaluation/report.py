@@ -6,9 +6,9 @@ import jinja2
 import numpy as np
 
 from widerank_core.column import Table
-from widerank_core.inference.onnx_model import OnnxModel
 from widerank_core.io.rows import LABEL, weights_of
 from widerank_core.logits import sigmoid
+from widerank_core.model.onnx_model import OnnxModel
 from widerank_core.records import Record, read_record, write_record
 from widerank_core.spec.schema import Spec
 from widerank_core.store.bundle import REPORT, TRAINING_STATE, Manifest

@@ -7,7 +7,7 @@ import numpy as np
 from widerank_core.column import Column
 from widerank_core.features.layout import Layout
 from widerank_core.weights import Weights
-from widerank_training.dataset.examples import Examples
+from widerank_training.dataset.encoding.examples import Examples
 from widerank_training.model.runtime import tf
 
 Tensor = Any

@@ -15,7 +15,7 @@ from widerank_core.logits import POSITION_SLOTS
 from widerank_core.spec.schema import Spec
 from widerank_core.store.bundle import Bundle
 from widerank_core.weights import Layer, Weights
-from widerank_training.dataset.state import TrainingState
+from widerank_training.dataset.lineage.state import TrainingState
 
 T = TypeVar("T")
 U = TypeVar("U")

@@ -8,7 +8,7 @@ from widerank_core.column import Array, Table
 from widerank_core.features.layout import Layout
 from widerank_core.features.target_statistics import CountTable
 from widerank_core.weights import Weights
-from widerank_training.dataset.examples import encode_examples
+from widerank_training.dataset.encoding.examples import encode_examples
 from widerank_training.model.batch import Batch, Tensor, signature_of
 from widerank_training.model.runtime import tf
 from widerank_training.model.wide_and_deep import logits

@@ -12,8 +12,8 @@ from widerank_core.features.kinds.time import Time
 from widerank_core.io.cells import ArrowCells, python_values
 from widerank_core.io.names import folded
 from widerank_core.spec.schema import Spec
-from widerank_training.dataset.dependence import Key
-from widerank_training.dataset.users import Users
+from widerank_training.dataset.checks.dependence import Key
+from widerank_training.dataset.rows.users import Users
 from widerank_training.schema import hints, ids, roles
 from widerank_training.schema.label import draft_label, event_of
 from widerank_training.schema.left_out import why_unusable, why_useless

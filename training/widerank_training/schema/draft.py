@@ -32,7 +32,7 @@ from widerank_core.sources.catalog import ID_KEYS, TABLE_KINDS
 from widerank_core.spec.loading import apply_override, spec_from_mapping
 from widerank_core.spec.schema import Spec
 from widerank_core.storage.locations import is_url
-from widerank_training.dataset.hindsight import find_hindsight, suspects_among
+from widerank_training.dataset.checks.hindsight import find_hindsight, suspects_among
 from widerank_training.schema.columns import Drafter
 from widerank_training.schema.live import add_live_features, lacking_for_live_features
 from widerank_training.schema.sample import Sample, read_sample

@@ -8,7 +8,7 @@ from widerank_core.column import Table
 from widerank_core.features.feature import Feature
 from widerank_core.features.kinds.number import Number
 from widerank_core.features.kinds.time import Time
-from widerank_training.dataset.dependence import Key
+from widerank_training.dataset.checks.dependence import Key
 from widerank_training.schema import hints
 from widerank_training.schema.sample import Sample
 

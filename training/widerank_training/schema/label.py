@@ -17,7 +17,7 @@ from widerank_core.io.cells import ArrowCells, python_values
 from widerank_core.io.labelled import labels
 from widerank_core.io.layouts import TWO_FILES
 from widerank_core.spec.schema import CLICK, NAMES_A_VIEW, VIEW, Label
-from widerank_training.dataset.checks import funnel_step
+from widerank_training.dataset.checks.columns import funnel_step
 from widerank_training.schema import hints
 from widerank_training.schema.sample import Sample
 

@@ -9,7 +9,7 @@ from widerank_core.features.feature import Feature
 from widerank_core.features.kinds.number import Number
 from widerank_core.io.cells import python_values
 from widerank_core.limits import MAX_TEXT_CHARACTERS
-from widerank_training.dataset.checks import check_feature, funnel_step
+from widerank_training.dataset.checks.columns import check_feature, funnel_step
 from widerank_training.schema import hints
 from widerank_training.schema.lists import holds_weights
 from widerank_training.schema.roles import Keys

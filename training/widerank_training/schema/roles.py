@@ -14,7 +14,7 @@ from widerank_core.features.kinds.number import Number
 from widerank_core.features.kinds.time import Time
 from widerank_core.io.cells import ArrowCells
 from widerank_core.sections import Side
-from widerank_training.dataset.dependence import Key
+from widerank_training.dataset.checks.dependence import Key
 from widerank_training.metrics import auc
 from widerank_training.schema import hints
 from widerank_training.schema.sample import Sample

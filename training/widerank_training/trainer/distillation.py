@@ -23,8 +23,8 @@ from widerank_core.logits import log_losses, sigmoid
 from widerank_core.progress import say
 from widerank_core.spec.schema import Spec
 from widerank_core.weights import Layer, Weights
-from widerank_training.dataset.examples import encode_examples
-from widerank_training.dataset.spill import FINGERPRINT, content_hashes
+from widerank_training.dataset.encoding.examples import encode_examples
+from widerank_training.dataset.rows.spill import FINGERPRINT, content_hashes
 from widerank_training.model.batch import Batch, Tensor
 from widerank_training.model.runtime import tf
 from widerank_training.model.wide_and_deep import deep_input, logits

@@ -8,7 +8,8 @@ from widerank_core.batching import batched
 from widerank_core.column import Array
 from widerank_core.logits import POSITION_SLOTS
 from widerank_core.weights import Weights
-from widerank_training.dataset.examples import encode_examples
+from widerank_training.dataset.encoding.count_tables import counts_without
+from widerank_training.dataset.encoding.examples import encode_examples
 from widerank_training.dataset.plan import PreparedData
 from widerank_training.dataset.run import Run
 from widerank_training.metrics import shift_to_click_rate
@@ -39,10 +40,12 @@ class Trained:
     position_logits: tuple[float, ...]
 
 
-def validation_logits(run: Run, loop: Loop) -> Array:
-    """Of the settled weights."""
+def validation_logits(run: Run, loop: Loop, were_counted: bool = False) -> Array:
+    """Of the settled weights. If the rows `were_counted` in the statistics, they are taken out again."""
     prepared = run.prepared
-    examples = encode_examples(prepared.plan.layout, prepared.tables, prepared.counts, prepared.validation)
+    layout, rows = prepared.plan.layout, prepared.validation
+    counts = counts_without(prepared.counts, layout, rows) if were_counted else prepared.counts
+    examples = encode_examples(layout, prepared.tables, counts, rows)
     return loop.trainer.predictor.logits(loop.trainer.average, map(loop.as_batch, examples))
 
 

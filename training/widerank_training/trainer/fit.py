@@ -16,9 +16,9 @@ from widerank_core.records import Record, read_record, write_record
 from widerank_core.spec.loading import in_yaml
 from widerank_core.spec.schema import Spec
 from widerank_core.store.bundle import Bundle
+from widerank_training.dataset.lineage.previous import PreviousVersion
 from widerank_training.dataset.plan import PreparedData
 from widerank_training.dataset.prepare import prepare_refit
-from widerank_training.dataset.previous import PreviousVersion
 from widerank_training.dataset.run import Run
 from widerank_training.metrics import RETRAINING_NOISE
 from widerank_training.model.runtime import device_in_use, tf
@@ -85,7 +85,7 @@ def _refit(
     say(f"Refitting on {rows:,} rows{', with the validation rows' * with_validation}")
     loop = _lead(run, chosen.but(uses_statistics=True), first.progress.best, cluster)
     settle(run, loop)
-    loss = _loss(run, validation_logits(run, loop))
+    loss = _loss(run, validation_logits(run, loop, were_counted=with_validation))
     if loss <= first_loss * (1 + RETRAINING_NOISE):
         return finish(run, loop, first.progress, calibration)
     say(f"The refit is worse on validation rows ({loss:.4f} against {first_loss:.4f}), so the fit is kept")

@@ -4,8 +4,8 @@ import numpy as np
 
 from widerank_core.records import Record
 from widerank_core.spec.schema import Spec, Training
+from widerank_training.dataset.lineage.previous import PreviousVersion
 from widerank_training.dataset.plan import Plan
-from widerank_training.dataset.previous import PreviousVersion
 
 # A larger log trains once. A smaller one tries candidates until it has trained on so many rows in all.
 MOST_ROWS_TO_SEARCH = 500_000

@@ -19,11 +19,11 @@ from widerank_core.logits import log_losses
 from widerank_core.progress import progress_bar
 from widerank_core.records import read_record, write_record
 from widerank_core.weights import Weights
-from widerank_training.dataset.examples import Examples, encode_examples
-from widerank_training.dataset.masking import Masker
-from widerank_training.dataset.ordered_statistics import ordered_inputs
+from widerank_training.dataset.encoding.examples import Examples, encode_examples
+from widerank_training.dataset.encoding.masking import Masker
+from widerank_training.dataset.encoding.ordered_statistics import ordered_inputs
+from widerank_training.dataset.encoding.shards import read_shard
 from widerank_training.dataset.run import Run
-from widerank_training.dataset.shards import read_shard
 from widerank_training.metrics import RETRAINING_NOISE
 from widerank_training.model.batch import Batch, Tensor
 from widerank_training.model.parameters import load_parameters, load_weights, save_parameters, save_weights

@@ -12,8 +12,8 @@ from widerank_core.logits import log_odds
 from widerank_core.store.bundle import Bundle
 from widerank_core.store.migrations import positions_from_one
 from widerank_core.weights import Layer, Weights
+from widerank_training.dataset.lineage.previous import PreviousVersion
 from widerank_training.dataset.plan import PreparedData
-from widerank_training.dataset.previous import PreviousVersion
 from widerank_training.dataset.run import Run
 from widerank_training.model.parameters import (
     INITIAL_ACCUMULATOR,

@@ -16,8 +16,8 @@ from widerank_core.spec.schema import Spec
 from widerank_core.storage.locations import is_url, local_file
 from widerank_core.store.bundle import MANIFEST
 from widerank_core.store.store import Store
-from widerank_training.dataset.log import log_files
 from widerank_training.dataset.plan import PreparedData
+from widerank_training.dataset.rows.log import log_files
 
 _RUNS = ".checkpoints"
 

@@ -1,1 +1,0 @@
-"""Scoring with an exported version. Nothing here knows of HTTP."""

@@ -1,0 +1,1 @@
+"""A version's ONNX graphs, and what they take and give. Nothing here knows a request."""

@@ -1,0 +1,196 @@
+"""All that depends on a request's candidates alone: from the cache where it can be, and else computed."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from widerank_core.budget import check_parsing_budget
+from widerank_core.column import Array, Column, Table, row_count, slice_rows
+from widerank_core.errors import BadRequest
+from widerank_core.features.crosses import keys_for_crosses, split_by_cross_terms
+from widerank_core.features.vocabulary import KeyIndex
+from widerank_core.limits import MAX_BODY_BYTES, MAX_CATALOG_VALUES, MAX_REQUEST_VALUES
+from widerank_core.model.loaded_version import LoadedVersion
+from widerank_core.model.parallel import ParallelRunner
+from widerank_core.ranking.candidates import Candidates
+from widerank_core.ranking.context import Declared
+from widerank_core.ranking.inline import Inline
+from widerank_core.ranking.item_cache import ItemCache
+from widerank_core.ranking.item_outputs import ItemOutputs, pack_keys
+from widerank_core.ranking.number_shares import NumberShares, separable_numbers
+from widerank_core.sources.resolver import Resolver
+
+_FILL_ROWS = 512
+_MOST_EXCHANGED = 4  # With more numbers than this, computing the whole item is as quick.
+
+
+@dataclass(slots=True)
+class _Uncached:
+    rows: Array
+    tags: Array | None  # None keeps them out of the cache.
+    table: Table
+    is_unknown: Array
+    will_return: Array
+    upserted: list[int] = field(default_factory=list)  # The places of those that only a change describes.
+    # If `table` holds only numbers: the same candidates without them, and the values that those have instead.
+    base: "PendingItems | None" = None
+    base_numbers: Table = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class PendingItems:
+    """Candidates that wait for their vocabulary look-up, which they share with the context."""
+
+    cached: list[Array] | None
+    uncached: _Uncached | None = None
+    is_explained: bool = False
+
+    @property
+    def to_compute(self) -> Table:
+        if not self.uncached:
+            return {}
+        return self.uncached.base.to_compute if self.uncached.base else self.uncached.table
+
+    @property
+    def misses(self) -> int:
+        return len(self.uncached.rows) if self.uncached else 0
+
+
+def _uncached(rows: Array, tags: Array | None, resolver: Resolver, names: Iterable[str]) -> _Uncached:
+    tags = None if tags is None else tags.take(rows)
+    return _Uncached(rows, tags, resolver.features(names), resolver.is_unknown(), resolver.is_catalog_only())
+
+
+def _too_many_stored(what: str, limit: str) -> BadRequest:
+    return BadRequest("candidates", f"their {what} hold more than the limit of {limit}; send fewer", "limit")
+
+
+class ItemSide:
+    def __init__(
+        self, loaded: LoadedVersion, catalog: Table, runner: ParallelRunner, cache_bytes: int
+    ) -> None:
+        self._loaded, self._spec, self._model, self._runner = loaded, loaded.spec, loaded.model, runner
+        self._catalog = catalog
+        self._index = KeyIndex(catalog[str(self._spec.item_id)].values if catalog else np.empty(0, np.uint64))
+        lengths = (column.lengths for column in catalog.values() if column.offsets is not None)
+        self._row_values = sum(lengths, np.zeros(row_count(catalog), np.int64))
+        self._longest_row = int(self._row_values.max(initial=0))
+        self.counters = [d for d in loaded.live_features if d.name in self._spec.item]
+        blank = self._outputs_for({name: feature.missing(1) for name, feature in self._spec.item.items()})
+        self._cache = ItemCache(blank.arrays(), cache_bytes)
+        self._separable = separable_numbers(loaded)
+        self._shares: dict[str, NumberShares] = {}
+
+    def gather(
+        self, candidates: Candidates, declared: Declared, now: float, is_explained: bool
+    ) -> PendingItems:
+        """The cache holds only the sum of an item's wide terms, so an explanation goes past it."""
+        self._check_stored_values(candidates)
+        tags = None if is_explained or candidates.columns else candidates.tags
+        cached, rows = (None, np.arange(len(candidates.keys))) if tags is None else self._cache.get(tags)
+        if not len(rows):
+            return PendingItems(cached)
+        keys, inline = candidates.keys.take(rows), self._loaded.parser.inline(candidates, rows, declared)
+        numbers = inline.values.keys() & self._separable
+        rest = inline.only(inline.values.keys() - numbers)
+        if 0 < len(numbers) <= _MOST_EXCHANGED and rest.is_uniform and not is_explained:
+            resolver = self._resolver(keys, inline.only(numbers), now)
+            uncached = _uncached(rows, tags, resolver, numbers)
+            uncached.base = self._base(keys, rest, now)
+            uncached.base_numbers = replace(resolver, inline={}).features(numbers)
+        else:
+            uncached = _uncached(rows, tags, self._resolver(keys, inline, now), self._spec.item)
+        for place, row in enumerate(rows.tolist() if candidates.changed else ()):
+            if row in candidates.changed and not candidates.sends_features(row):
+                uncached.upserted.append(place)
+                uncached.will_return[place] = True
+        return PendingItems(cached, uncached, is_explained)
+
+    def _check_stored_values(self, candidates: Candidates) -> None:
+        """A short list of ids can stand for a great many values."""
+        changes = candidates.changed.values()
+        if sum(len(change.features) for change in changes) > MAX_BODY_BYTES:
+            raise _too_many_stored("changes", f"{MAX_BODY_BYTES:,} bytes")
+        if sum(change.values for change in changes) > MAX_REQUEST_VALUES:
+            raise _too_many_stored("changes", f"{MAX_REQUEST_VALUES:,} values")
+        if self._longest_row * len(candidates.keys) > MAX_CATALOG_VALUES:
+            places = self._index.find(candidates.keys)
+            if self._row_values[places[places >= 0]].sum() > MAX_CATALOG_VALUES:
+                raise _too_many_stored("lists in the catalog", f"{MAX_CATALOG_VALUES:,} values")
+
+    def _base(self, keys: Array, inline: Inline, now: float) -> PendingItems:
+        cached, rows = self._cache.get(tags := keys ^ inline.hashes())
+        if not len(rows):
+            return PendingItems(cached)
+        resolver = self._resolver(keys.take(rows), inline.take(rows), now)
+        return PendingItems(cached, _uncached(rows, tags, resolver, self._spec.item))
+
+    def _resolver(self, keys: Array, inline: Inline, now: float) -> Resolver:
+        resolver = Resolver(self._spec, Column(keys), inline.parse(), self._catalog, self._index.find(keys))
+        if self._spec.clock_feature in self._spec.item:
+            resolver.request_times = Column(np.full(len(keys), now))
+        check_parsing_budget()
+        return resolver
+
+    def complete(self, pending: PendingItems, indices: Array) -> ItemOutputs:
+        """`indices` answers the encoder's query for `pending.to_compute`."""
+        if not (uncached := pending.uncached):
+            return ItemOutputs.of_arrays(pending.cached or ())
+        if uncached.base:
+            outputs = self.complete(uncached.base, indices)
+            outputs.is_unknown = outputs.is_unknown & uncached.is_unknown
+            for name, old in uncached.base_numbers.items():
+                if name not in self._shares:
+                    self._shares[name] = NumberShares(self._loaded, name, self._outputs_for)
+                self._shares[name].exchange(outputs, old.values, uncached.table[name].values)
+        else:
+            outputs = self._compute(uncached.table, len(uncached.rows), indices, pending.is_explained)
+            outputs.is_unknown = uncached.is_unknown
+        outputs.is_unknown[uncached.upserted] = False
+        if uncached.tags is not None:
+            self._cache.put(uncached.tags, outputs.arrays(), uncached.will_return)
+        if not pending.cached:
+            return outputs
+        for array, part in zip(pending.cached, outputs.arrays(), strict=True):
+            array[uncached.rows] = part
+        return ItemOutputs.of_arrays(pending.cached)
+
+    def _compute(self, items: Table, count: int, indices: Array, is_explained: bool = False) -> ItemOutputs:
+        encoder, sessions = self._model.encoders["item"], self._model.sessions
+        encoded = encoder.encode(items, count, indices)
+        ragged = [column for column in encoded.lists + encoded.crosses if column.offsets is not None]
+        half, wide = self._runner.run(
+            lambda start, stop: sessions.side("item", encoded.slice(start, stop)),
+            count,
+            self._loaded.item_cost,
+            sum(column.lengths.max() for column in ragged),
+        )
+        if not is_explained:
+            wide = np.einsum("ij->i", wide, dtype=np.float64).astype(np.float32)[:, None]
+        keys = keys_for_crosses(self._model.paired["item"], items).values()
+        counters = np.empty((count, len(self.counters), 2), np.float32)
+        for place, definition in enumerate(self.counters):
+            counters[:, place] = items[definition.name].values
+        return ItemOutputs(
+            half, wide, encoder.coverage(encoded), np.zeros(count, bool), counters, list(map(pack_keys, keys))
+        )
+
+    def _outputs_for(self, items: Table) -> ItemOutputs:
+        indices = self._model.vocabularies.lookup(self._model.encoders["item"].query(items))
+        return self._compute(items, row_count(items) or 1, indices)
+
+    def fill_cache(self, start: int) -> int | None:
+        """Cache a few catalog items from `start` on. Returns where to go on, or None when that is all.
+
+        A catalog that does not fit in the cache is left to be cached on demand.
+        """
+        spec, total = self._spec, row_count(self._catalog)
+        if not start < total <= self._cache.capacity:
+            return None
+        items = slice_rows(self._catalog, start, min(start + _FILL_ROWS, total))
+        items |= {name: f.missing(row_count(items)) for name, f in spec.item.items() if name not in items}
+        piece = next(split_by_cross_terms(items, self._loaded.list_crosses["item"], _FILL_ROWS))
+        tags = piece[str(spec.item_id)].values
+        self._cache.put(tags, self._outputs_for(piece).arrays(), np.ones(len(tags), bool))
+        return start + len(tags)

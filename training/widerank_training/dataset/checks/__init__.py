@@ -1,0 +1,1 @@
+"""What is wrong or suspect in a log, found before training starts."""

@@ -1,0 +1,1 @@
+"""From parsed rows to the model's inputs, in shuffled shards."""

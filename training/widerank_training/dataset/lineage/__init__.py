@@ -1,0 +1,1 @@
+"""What a version leaves for the next one to continue from."""

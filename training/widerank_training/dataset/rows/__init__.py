@@ -1,0 +1,1 @@
+"""A log on disk: parsed once, counted, and split into training, validation and test rows."""

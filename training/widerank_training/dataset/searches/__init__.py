@@ -1,0 +1,1 @@
+"""Finding the crosses and target statistics that help on validation rows."""
