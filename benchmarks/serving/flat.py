@@ -16,7 +16,9 @@ def _read(path):
     graph = onnx.load(path).graph
     arrays = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
     return arrays, [
-        [arrays[name] for name in node.input[1:]] for node in graph.node if node.op_type == "Gemm"
+        [arrays[name] for name in node.input if name in arrays]
+        for node in graph.node
+        if node.op_type == "Gemm"
     ]
 
 
@@ -41,7 +43,7 @@ def write_flat_graph(bundle, path):
     values = graph.side_by_side([graph.op("Flatten", singles), *means, numbers])
     for weights in [(kernel, bias), *upper[:-1]]:
         values = graph.op("Relu", graph.op("Gemm", values, *weights))
-    deep = graph.op("Gemm", values, upper[-1][0][:, :1], upper[-1][1][:1] + np.float32(bundle.manifest.bias))
+    deep = graph.op("Gemm", values, upper[-1][0][:1].T, upper[-1][1] + np.float32(bundle.manifest.bias))
     wide = graph.op("ReduceSum", graph.op("Gather", graph.table("wide"), graph.side_by_side(ids)), [1])
     graph.output(
         "score",
@@ -50,7 +52,7 @@ def write_flat_graph(bundle, path):
         None,
         1,
     )
-    graph.save(path)
+    onnx.save(graph.model("flat"), path)
 
 
 def encoded_rows(bundle, requests):

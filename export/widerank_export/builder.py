@@ -1,5 +1,6 @@
 """A small way to write ONNX graphs by hand."""
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,31 +10,30 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from widerank_core.column import Array
-from widerank_core.model.graphs import TABLES
+from widerank_core.model.graphs import LABEL_ONLY, OUTCOMES, SCORE, TABLES
 
 # Pinned, so that a newer onnx package cannot write what the serving runtime does not read.
 _IR_VERSION = 10
-_OPSETS = {"": 21, "com.microsoft": 1}
+_OPSET = 21
 _PAGE = 65_536
 
 
-def write_tables(folder: Path, tables: dict[str, Array | None]) -> dict[str, TensorProto]:
+def write_tables(folder: Path, tables: dict[str, Array]) -> dict[str, TensorProto]:
     """Store the tables once, outside the graphs: a protobuf holds only 2 GB, and the graphs share them."""
     tensors = {}
     (folder / TABLES).unlink(missing_ok=True)  # Not overwritten: earlier graphs may still have it mapped.
     with (folder / TABLES).open("wb") as file:
         for name, table in tables.items():
-            if table is not None:
-                file.write(bytes(-file.tell() % _PAGE))
-                tensor = tensors[name] = TensorProto(
-                    name=name,
-                    dims=table.shape,
-                    data_type=helper.np_dtype_to_tensor_dtype(table.dtype),
-                    data_location=TensorProto.EXTERNAL,
-                )
-                for key, value in (("location", TABLES), ("offset", file.tell()), ("length", table.nbytes)):
-                    tensor.external_data.add(key=key, value=str(value))
-                file.write(np.ascontiguousarray(table).data)
+            file.write(bytes(-file.tell() % _PAGE))
+            tensors[name] = TensorProto(
+                name=name,
+                dims=table.shape,
+                data_type=helper.np_dtype_to_tensor_dtype(table.dtype),
+                data_location=TensorProto.EXTERNAL,
+            )
+            for key, value in (("location", TABLES), ("offset", file.tell()), ("length", table.nbytes)):
+                tensors[name].external_data.add(key=key, value=str(value))
+            file.write(np.ascontiguousarray(table).data)
     return tensors
 
 
@@ -46,6 +46,7 @@ class Builder:
         self._constants: dict[str, TensorProto] = {}
         self._inputs: dict[str, onnx.ValueInfoProto] = {}
         self._outputs: list[onnx.ValueInfoProto] = []
+        self._metadata: dict[str, str] = {}
 
     def input(self, name: str, dtype: type, *shape: int | None) -> str:
         self._inputs[name] = _value(name, dtype, shape)
@@ -55,14 +56,19 @@ class Builder:
         self._nodes.append(helper.make_node("Identity", [value], [name]))
         self._outputs.append(_value(name, dtype, shape))
 
+    def output_label(self, logits: str) -> None:
+        """The logits of the spec's label, declared as the graph's one outcome."""
+        self.output(LABEL_ONLY[SCORE], logits, np.float32, None)
+        self._metadata[OUTCOMES] = json.dumps(LABEL_ONLY)
+
     def table(self, name: str) -> str:
         self._constants[name] = self._tables[name]
         return name
 
-    def op(self, kind: str, *inputs: Any, **attributes: Any) -> str:
+    def op(self, kind: str, *inputs: Any, name: str = "", **attributes: Any) -> str:
         names = [value if isinstance(value, str) else self._constant(value) for value in inputs]
         result = f"{kind}_{len(self._nodes)}"
-        self._nodes.append(helper.make_node(kind, names, [result], **attributes))
+        self._nodes.append(helper.make_node(kind, names, [result], name or result, **attributes))
         return result
 
     def cast(self, value: str, dtype: type) -> str:
@@ -71,20 +77,24 @@ class Builder:
     def side_by_side(self, values: Sequence[str]) -> str:
         return values[0] if len(values) == 1 else self.op("Concat", *values, axis=1)
 
+    def end_to_end(self, values: Sequence[str]) -> str:
+        return values[0] if len(values) == 1 else self.op("Concat", *values, axis=0)
+
     def _constant(self, value: Any) -> str:
         name = f"constant_{len(self._constants)}"
         self._constants[name] = numpy_helper.from_array(np.asarray(value), name)
         return name
 
-    def save(self, path: Path) -> None:
+    def model(self, name: str) -> onnx.ModelProto:
         graph = helper.make_graph(
-            self._nodes, path.stem, list(self._inputs.values()), self._outputs, list(self._constants.values())
+            self._nodes, name, list(self._inputs.values()), self._outputs, list(self._constants.values())
         )
-        opsets = [helper.make_opsetid(domain, version) for domain, version in _OPSETS.items()]
+        opsets = [helper.make_opsetid("", _OPSET)]
         model = helper.make_model(
             graph, ir_version=_IR_VERSION, opset_imports=opsets, producer_name="widerank"
         )
-        path.write_bytes(model.SerializeToString())
+        helper.set_model_props(model, self._metadata)
+        return model
 
 
 def _value(name: str, dtype: type, shape: Sequence[int | None]) -> onnx.ValueInfoProto:

@@ -21,8 +21,9 @@ _TERMS_PER_PIECE = 2_000_000
 def keys_for_crosses(fields: Sequence[Field], table: Table) -> Table:
     keys = {}
     for field in fields:
-        column = table[name := field.feature]
-        keys[name] = Column(_salted(name, field.cross_values(column.values)), column.offsets)
+        column = table[field.feature]
+        values = field.cross_values(column.values)
+        keys[field.feature] = Column(_salted(field.feature, values), column.offsets)
     return keys
 
 
@@ -31,18 +32,18 @@ def cross_keys(feature: str, column: Column) -> Column:
 
 
 def _salted(feature: str, keys_or_buckets: Array) -> Array:
-    salted: Array = keys_or_buckets.view(np.uint64) * _salt(feature)
+    salted: Array = keys_or_buckets.view(np.uint64) * cross_salt(feature)
     return salted
 
 
 @cache
-def _salt(feature: str) -> Array:
+def cross_salt(feature: str) -> Array:
     return np.array(text_key(feature) | 1, np.uint64)
 
 
 def combinations(members: Sequence[Column]) -> Column:
     """The key of each combination, row by row. A member with one row is shared by all rows."""
-    return reduce(_combine, sorted(members, key=len))
+    return members[0] if len(members) == 1 else reduce(_combine, sorted(members, key=len))
 
 
 def _combine(left: Column, right: Column) -> Column:
@@ -63,18 +64,35 @@ def _combine(left: Column, right: Column) -> Column:
 def buckets(keys: Array, count: int) -> Array:
     """Spread combination keys evenly over `count` buckets."""
     spread = keys * GOLDEN
-    spread >>= _HALF
-    spread *= np.uint64(count)
-    spread >>= _HALF
+    if count.bit_count() == 1:  # The usual size, and the same result in one step.
+        spread >>= 65 - count.bit_length()
+    else:
+        spread >>= _HALF
+        spread *= np.uint64(count)
+        spread >>= _HALF
     return spread.view(np.int64)
 
 
 def cross_indices(cross: CrossField, keys: Table) -> Column:
     """The wide table's index for each of a cross's terms."""
     terms = combinations([keys[feature] for feature in cross.features])
-    indices = buckets(terms.values, cross.size)
+    return terms.with_values(_wide_indices(cross, terms.values))
+
+
+def cross_grid(cross: CrossField, context: Table, items: Table) -> Column:
+    """The same for one context and many items, as [the context's combinations, the items' combinations].
+
+    The offsets are the items', and so divide the grid's columns.
+    """
+    shared = combinations([context[name] for name in cross.features if name in context])
+    own = combinations([items[name] for name in cross.features if name in items])
+    return own.with_values(_wide_indices(cross, shared.values[:, None] ^ own.values))
+
+
+def _wide_indices(cross: CrossField, terms: Array) -> Array:
+    indices = buckets(terms, cross.size)
     indices += cross.offset
-    return terms.with_values(indices)
+    return indices
 
 
 def term_counts(crosses: Sequence[Sequence[str]], table: Table, rows: int) -> Array:

@@ -13,6 +13,7 @@ from widerank_core.features.crosses import (
 )
 from widerank_core.features.field import FIRST_VALUE_INDEX, Field
 from widerank_core.features.layout import Layout
+from widerank_core.features.steps import Steps, encode_fields, side_by_side
 from widerank_core.features.target_statistics import CountTable, served_inputs, statistic_keys
 from widerank_core.features.vocabulary import Query, Vocabularies
 
@@ -33,6 +34,16 @@ class Encoded:
     def __len__(self) -> int:
         return len(self.indices)
 
+    @classmethod
+    def concat(cls, parts: Sequence["Encoded"]) -> "Encoded":
+        return cls(
+            np.concatenate([part.indices for part in parts]),
+            np.concatenate([part.dense for part in parts]),
+            list(map(Column.concat, zip(*(part.lists for part in parts), strict=True))),
+            list(map(Column.concat, zip(*(part.crosses for part in parts), strict=True))),
+            np.concatenate([part.statistics for part in parts]),
+        )
+
     def slice(self, start: int, stop: int) -> "Encoded":
         if start == 0 and stop >= len(self):
             return self
@@ -40,58 +51,79 @@ class Encoded:
         rows = slice(start, stop)
         return Encoded(self.indices[rows], self.dense[rows], lists, crosses, self.statistics[rows])
 
+    @property
+    def ragged_values(self) -> int:
+        """Of all its lists and crosses."""
+        return sum(len(column.values) for column in self.lists + self.crosses)
+
 
 class Encoder:
-    """Encodes a layout's fields. The look-up is a separate step, so that callers can batch several.
-
-    Fields with a vocabulary are handled together, as a request's time goes by the number of NumPy calls.
-    """
+    """Encodes a layout's fields. The look-up is a separate step, so that callers can batch several."""
 
     def __init__(self, layout: Layout, counts: CountTable | None = None) -> None:
-        self.layout, self._counts = layout, counts or CountTable()
-        singles = list(enumerate(layout.singles))
-        self._looked_up = np.array([place for place, field in singles if field.table], np.int64)
-        self._computed = [(place, field) for place, field in singles if not field.table]
-        queried = [field for field in layout.singles + layout.lists if field.table]
-        self._tables, self._queried = tuple(f.table for f in queried), [f.feature for f in queried]
-        self._crossed = layout.joined_by([*layout.crosses, *layout.target_statistics])
-        self._offsets = np.array([field.offset for field in layout.singles], np.int64)
-        self._main_singles = [place for place, field in singles if field.is_main]
+        self.layout = layout
+        self._counts = counts or CountTable()
+        singles = layout.singles
+        # The single-valued fields, by their places: those with a vocabulary, and each other feature's.
+        self.looked_up = [place for place, field in enumerate(singles) if field.table]
+        self.computed: dict[str, list[int]] = {}
+        for place, field in enumerate(singles):
+            if not field.table:
+                self.computed.setdefault(field.feature, []).append(place)
+        self._fields = {name: [singles[place] for place in places] for name, places in self.computed.items()}
+        self.steps = {
+            name: Steps(fields)
+            for name, fields in self._fields.items()
+            if all(field.steps is not None for field in fields)
+        }
+        self.queried = [field for field in singles + layout.lists if field.table]
+        self.tables = tuple(field.table for field in self.queried)
+        self.crossed = layout.joined_by([*layout.crosses, *layout.target_statistics])
+        self._offsets = np.array([field.offset for field in singles], np.int64)
+        self._main_singles = [place for place, field in enumerate(singles) if field.is_main]
         # The order of `coverage`'s columns.
-        self.features = [field.feature for field in layout.singles + layout.lists if field.is_main]
-
-    def query(self, table: Table) -> Query:
-        keys = [table[name].values for name in self._queried]
-        return Query(self._tables, list(map(len, keys)), np.concatenate(keys) if keys else _NO_KEYS)
-
-    def encode(self, table: Table, count: int, looked_up: Array) -> Encoded:
-        """`looked_up` is the vocabularies' answer to `query(table)`."""
-        layout, start = self.layout, len(self._looked_up) * count
-        singles, dense, lists = np.empty((len(layout.singles), count), np.int64), [], []
-        singles[self._looked_up] = looked_up[:start].reshape(len(self._looked_up), count)
-        for place, field in self._computed:
-            values = table[field.feature].values
-            singles[place] = indices = field.indices(values)
-            if field.dense_width:
-                dense.append(field.dense(values, indices))
-        for field in layout.lists:
-            column = table[field.feature]
-            if field.table:
-                indices = looked_up[start : (start := start + len(column.values))]
-            else:
-                indices = field.indices(column.values)
-            lists.append(Column(indices + field.offset, column.offsets, field.list_weights(column)))
-        keys = keys_for_crosses(self._crossed, table)
-        return Encoded(
-            indices=np.add(singles.T, self._offsets, order="C"),
-            dense=_side_by_side(dense, count),
-            lists=lists,
-            crosses=[cross_indices(cross, keys) for cross in layout.crosses],
-            statistics=encode_statistics(layout, self._counts, keys, table, count),
-        )
+        self.features = [field.feature for field in singles + layout.lists if field.is_main]
 
     def __call__(self, table: Table, vocabularies: Vocabularies) -> Encoded:
         return self.encode(table, row_count(table), vocabularies.lookup(self.query(table)))
+
+    def query(self, table: Table) -> Query:
+        keys = [table[field.feature].values for field in self.queried]
+        return Query(self.tables, list(map(len, keys)), np.concatenate(keys) if keys else _NO_KEYS)
+
+    def encode(self, table: Table, count: int, looked_up: Array) -> Encoded:
+        """`looked_up` is the vocabularies' answer to `query(table)`."""
+        of_singles = len(self.looked_up) * count
+        singles = np.empty((len(self._offsets), count), np.int64)
+        singles[self.looked_up] = looked_up[:of_singles].reshape(len(self.looked_up), count)
+        dense = []
+        for name, places in self.computed.items():
+            singles[places], numbers = self.compute(name, table[name].values)
+            dense.append(numbers)
+        indices = np.add(singles.T, self._offsets, order="C")
+        keys = keys_for_crosses(self.crossed, table)
+        return self.completed(indices, side_by_side(dense, count), looked_up[of_singles:], table, keys)
+
+    def compute(self, name: str, values: Array) -> tuple[Array, Array]:
+        """The indices and dense numbers of a feature that is `computed`."""
+        steps = self.steps.get(name)
+        return steps.encode(values) if steps else encode_fields(self._fields[name], values)
+
+    def completed(self, indices: Array, dense: Array, looked_up: Array, table: Table, keys: Table) -> Encoded:
+        """With the lists, whose values are `looked_up`, and with the crosses and statistics of the `keys`."""
+        lists = []
+        start = 0
+        for field in self.layout.lists:
+            column = table[field.feature]
+            if field.table:
+                found = looked_up[start : start + len(column.values)]
+                start += len(found)
+            else:
+                found = field.indices(column.values)
+            lists.append(Column(found + field.offset, column.offsets, field.list_weights(column)))
+        crosses = [cross_indices(cross, keys) for cross in self.layout.crosses]
+        statistics = encode_statistics(self.layout, self._counts, keys, table, len(indices))
+        return Encoded(indices, dense, lists, crosses, statistics)
 
     def coverage(self, encoded: Encoded) -> Array:
         """[n, features]: MISSING_INDEX, OOV_INDEX (for a list, if any value is) or FIRST_VALUE_INDEX."""
@@ -110,13 +142,7 @@ def encode_statistics(
         parts.append(counts.inputs(statistic_keys(layout.target_statistics, cross_keys), layout.click_rate))
     if layout.counters:
         parts.append(served_inputs(counter_counts(layout, counters, count), layout.click_rate))
-    return _side_by_side(parts, count)
-
-
-def _side_by_side(parts: list[Array], count: int) -> Array:
-    if len(parts) > 1:
-        return np.concatenate(parts, axis=1)
-    return parts[0] if parts else np.empty((count, 0), np.float32)
+    return side_by_side(parts, count)
 
 
 def counter_counts(layout: Layout, table: Table, count: int) -> Array:

@@ -46,6 +46,12 @@ class Field(Record):
     fallback_index: ClassVar[int] = MISSING_INDEX
     # The spec's key that makes the field smaller.
     size_key: ClassVar[str] = "training.max_vocabulary"
+    period: ClassVar[float] = 0  # If its `steps` repeat, after how much. A feature's fields share it.
+
+    @property
+    def steps(self) -> Array | None:
+        """If its index is a step function of one number, the lowest value of each step. That is quicker."""
+        return None
 
     @property
     def dense_width(self) -> int:

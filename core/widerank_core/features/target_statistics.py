@@ -1,8 +1,8 @@
 """Target statistics: how often a value, or a combination of values, was seen and clicked in training.
 
 Each gives both parts of the model four numbers: the log odds of a click, smoothed at two strengths; the log
-of the count; and whether the value is new. `widerank_training.dataset.encoding.ordered_statistics` keeps a training
-row from seeing its own label in them.
+of the count; and whether the value is new. Training's `ordered_statistics` keeps a row from seeing its own
+label in them.
 """
 
 from collections.abc import Sequence
@@ -96,5 +96,6 @@ def statistic_inputs(rows: Array, clicks: Array, count: Array, click_rate: float
     for place, prior in enumerate(_PRIOR_ROWS):
         odds = (clicks + prior * click_rate) / (rows - clicks + prior * (1 - click_rate))
         inputs[..., place] = (np.log(odds) - log_odds(click_rate)) / _WIDEST_LOG_ODDS
-    inputs[..., 2], inputs[..., 3] = np.log1p(count) / _LARGEST_LOG_COUNT, np.maximum(1 - count, 0)
+    inputs[..., 2] = np.log1p(count) / _LARGEST_LOG_COUNT
+    inputs[..., 3] = np.maximum(1 - count, 0)
     return inputs.clip(-1, 1, out=inputs).reshape(len(rows), rows.shape[1] * STATISTIC_INPUTS)

@@ -27,7 +27,7 @@ from widerank_core.live.state import LiveState
 from widerank_core.live.stray_times import StrayTimes
 from widerank_core.live.timeline import Timeline, folded
 from widerank_core.progress import progress_bar
-from widerank_core.sources.resolver import Supplied, first_supplied
+from widerank_core.sources.resolver import Sources, Supplied, first_supplied
 from widerank_core.spec.schema import Spec
 
 _ROW, _EVENT = "#row", "#event "
@@ -217,7 +217,9 @@ class _Values:
         if not len(rows := cells.filled_rows()):
             return replayed
         own = Supplied(self._feature.parse_cells(cells).take(rows), rows)
-        return first_supplied([own, Supplied(replayed)], count, partial(self._feature.missing, 1))
+        return first_supplied(
+            Sources(sent=own, live=Supplied(replayed)), count, partial(self._feature.missing, 1)
+        )
 
 
 def _later(entries: Array, seconds: float) -> Array:

@@ -1,18 +1,21 @@
-"""Running a version's three ONNX graphs in onnxruntime.
+"""A version's ONNX graphs, and the names of what they take and give.
 
 The first layer is linear, so it splits into a context half and an item half:
 
-    context.onnx   the context's indices -> half, wide                    once per request
-    item.onnx      an item's indices     -> half, wide                    cached
-    pair.onnx      both, with mixed crosses and statistics -> logit       per candidate
+    item.onnx      an item's inputs     -> item_half, item_wide          cached
+    context.onnx   the context's inputs -> context_half, context_wide
+    pair.onnx      both, with mixed crosses and statistics -> a logit for each outcome, and its parts
+    request.onnx   the last two in one call, for one context and without the parts
 
-Lists go in flat, with the offsets of their rows. The graphs are stored, so their tensors' names are fixed.
+Each graph declares its inputs, and takes those from what it is offered. The graphs are stored, so the names
+are fixed. Int8 versions, and those of formats 1 and 2, have no request.onnx.
 """
 
+import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -27,27 +30,19 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 import onnxruntime
 
 TABLES = "tables.bin"  # The graphs' external data.
+SCORE = "score"  # The outcome that is the spec's label.
+OUTCOMES = "outcomes"  # In a graph's metadata: JSON, from each outcome to the output with its logit.
+LABEL_ONLY = {SCORE: "logit"}
+
 Arrays = dict[str, Array]
 
 
-class SideOutputs(NamedTuple):
-    """What depends on one side alone. A part that the model does not have is 0 wide."""
-
-    half: Array  # [n, width]: this side's share of the first layer.
-    wide: Array  # [n, parts]: a logit for each field and cross.
-
-
-class PairOutputs(NamedTuple):
-    logit: Array  # [n]
-    deep: Array  # [n]: the deep part's share of it.
-    wide: Array  # [n, crosses]
-
-
-class Session:
+class Graph:
     def __init__(self, path: Path) -> None:
         options = onnxruntime.SessionOptions()
         # Large tables are mapped, so that workers share them. Small ones are read, and then need no file.
-        if 0 < (size := (path.parent / TABLES).stat().st_size) <= LARGE_FILE_BYTES:
+        size = (path.parent / TABLES).stat().st_size
+        if 0 < size <= LARGE_FILE_BYTES:
             tables = (path.parent / TABLES).read_bytes()
             options.add_external_initializers_from_files_in_memory([TABLES], [tables], [size])
         # Callers split large requests themselves. The default is a spinning thread per host core.
@@ -56,13 +51,27 @@ class Session:
         options.log_severity_level = 3
         options.enable_mem_pattern = False  # It keeps a plan for every input shape ever seen.
         self._session = onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
-        self._inputs = [node.name for node in self._session.get_inputs()]
-        self._outputs = [node.name for node in self._session.get_outputs()]
+        self.inputs: list[str] = [node.name for node in self._session.get_inputs()]
+        self.outputs: list[str] = [node.name for node in self._session.get_outputs()]
+        self.metadata: dict[str, str] = self._session.get_modelmeta().custom_metadata_map
 
     def run(self, offered: dict[str, Any]) -> Arrays:
-        """Feed those of the offered arrays that the graph takes."""
-        results = self._session.run(self._outputs, {name: offered[name] for name in self._inputs})
-        return dict(zip(self._outputs, results, strict=True))
+        results = self._session.run(self.outputs, {name: offered[name] for name in self.inputs})
+        return dict(zip(self.outputs, results, strict=True))
+
+
+class Graphs:
+    def __init__(self, folder: Path) -> None:
+        self._sides = {side: Graph(folder / f"{side}.onnx") for side in SIDES}
+        self.pair = Graph(folder / "pair.onnx")
+        self.request = Graph(folder / "request.onnx") if (folder / "request.onnx").exists() else None
+        declared = self.pair.metadata.get(OUTCOMES)
+        self.outcomes: dict[str, str] = json.loads(declared) if declared else LABEL_ONLY
+
+    def side(self, side: Side, encoded: Encoded) -> Arrays:
+        """A part that the model does not have is 0 wide."""
+        absent = dict.fromkeys([f"{side}_half", f"{side}_wide"], encoded.dense[:, :0])
+        return absent | self._sides[side].run(side_inputs(encoded))
 
 
 def side_inputs(encoded: Encoded) -> Arrays:
@@ -70,31 +79,37 @@ def side_inputs(encoded: Encoded) -> Arrays:
     return inputs | _flat("list", encoded.lists) | _flat("cross", encoded.crosses)
 
 
+def pair_inputs(sides: Arrays, crosses: Sequence[Column], statistics: Array) -> Arrays:
+    """`sides` has the outputs of both. The context's have one row, or one for each item."""
+    return sides | {"statistics": statistics} | _flat("cross", crosses)
+
+
+def request_inputs(
+    context: Encoded, items: Arrays, grids: Sequence[Column], statistics: Array
+) -> dict[str, Any]:
+    """`grids` has the `cross_grid` of each mixed cross."""
+    inputs: dict[str, Any] = items | {
+        "rows": context.indices[0],
+        "quantiles": context.dense,
+        "context_statistics": context.statistics,
+        "statistics": statistics,
+    }
+    for number, column in enumerate(context.lists):
+        inputs[f"list_{number}"] = column.values
+        inputs[f"list_{number}_weights"] = column.weights
+    for number, column in enumerate(context.crosses):
+        inputs[f"context_cross_{number}"] = column.values
+    for number, grid in enumerate(grids):
+        inputs[f"cross_{number}"] = grid.values
+        inputs[f"cross_{number}_offsets"] = grid.offsets
+    return inputs
+
+
 def _flat(name: str, columns: Sequence[Column]) -> Arrays:
-    """Several columns of lists end to end, as the graphs take them."""
+    """Several columns of lists end to end, with the offsets of their rows."""
     if not columns:
         return {}
     joined = Column.concat(columns)
     offsets = np.arange(len(joined) + 1) if joined.offsets is None else joined.offsets
     flat = {f"{name}_rows": joined.values, f"{name}_offsets": offsets}
     return flat if joined.weights is None else flat | {f"{name}_weights": joined.weights}
-
-
-class Sessions:
-    def __init__(self, folder: Path) -> None:
-        self._sides = {side: Session(folder / f"{side}.onnx") for side in SIDES}
-        self._pair = Session(folder / "pair.onnx")
-
-    def side(self, side: Side, encoded: Encoded) -> SideOutputs:
-        outputs, absent = self._sides[side].run(side_inputs(encoded)), encoded.dense[:, :0]
-        return SideOutputs(outputs.get(f"{side}_half", absent), outputs.get(f"{side}_wide", absent))
-
-    def pair(
-        self, context: SideOutputs, items: SideOutputs, crosses: Sequence[Column], statistics: Array
-    ) -> PairOutputs:
-        """The context has one row, or one for each item."""
-        halves = {"context_half": context.half, "item_half": items.half}
-        wides = {"context_wide": context.wide, "item_wide": items.wide}
-        outputs = self._pair.run(halves | wides | {"statistics": statistics} | _flat("cross", crosses))
-        deep = outputs["deep"] if "deep" in outputs else np.zeros_like(outputs["logit"])
-        return PairOutputs(outputs["logit"], deep, outputs.get("pair_wide", items.wide[:, :0]))

@@ -9,7 +9,6 @@ from widerank_core.live.definitions import definitions
 from widerank_core.live.state import LiveState
 from widerank_core.model.onnx_model import OnnxModel
 from widerank_core.model.shapley import Shapley
-from widerank_core.ranking.context import RequestParser
 from widerank_core.sections import SIDES
 from widerank_core.store.bundle import Bundle
 
@@ -24,17 +23,20 @@ class LoadedVersion:
     ) -> None:
         bundle.hold(self)
         bundle.verify()
-        self.bundle, self.version = bundle, version
-        self.manifest, self.spec = bundle.manifest, bundle.manifest.spec
-        layout, shape = self.manifest.layout, self.spec.model
+        self.bundle = bundle
+        self.version = version
+        self.manifest = bundle.manifest
+        self.spec = bundle.manifest.spec
+        layout = self.manifest.layout
         self.model = OnnxModel.load(bundle.folder, layout, vocabularies(bundle))
-        self.live_state, self.live_features = LiveState.load(bundle.folder), definitions(self.spec)
-        self.parser = RequestParser(self.spec)
+        self.live_state = LiveState.load(bundle.folder)
+        self.live_features = definitions(self.spec)
         self.separators = {
             text.encode() for feature in self.spec.features.values() for text in feature.separators
         }
         # Multiplications per candidate, which decide whether threads pay.
-        hidden = self.manifest.student or shape.hidden if shape.has_deep else (0,)
+        shape = self.spec.model
+        hidden = (self.manifest.student or shape.hidden) if shape.has_deep else (0,)
         self.item_cost = len(layout.of_side("item").deep_inputs(shape.embedding_dim)) * hidden[0]
         self.pair_cost = sum(inputs * outputs for inputs, outputs in pairwise(hidden))
         # Only crosses with a list can have many terms.

@@ -12,7 +12,7 @@ import numpy as np
 from widerank_core.column import Array, Column, Table, slice_rows, take_rows, value_count
 from widerank_core.features.crosses import keys_for_crosses, term_counts
 from widerank_core.limits import MAX_ATTRIBUTED_VALUES
-from widerank_core.model.graphs import SideOutputs
+from widerank_core.model.graphs import Arrays
 from widerank_core.model.onnx_model import OnnxModel
 from widerank_core.sections import SIDES, Side
 from widerank_core.store.bundle import Manifest, as_rows
@@ -24,7 +24,8 @@ _VALUES_AT_ONCE = 500_000
 
 class Shapley:
     def __init__(self, manifest: Manifest, model: OnnxModel) -> None:
-        self._spec, self._model = manifest.spec, model
+        self._spec = manifest.spec
+        self._model = model
         self.features = list(self._spec.features)
         count = int(np.clip(_MOST_STEPS // (2 * len(self.features)), 1, _MOST_REFERENCES))
         self._references = _reference_rows(manifest, count)
@@ -40,7 +41,8 @@ class Shapley:
 
     def attribute(self, context: Table, items: Table, count: int) -> tuple[float, Array]:
         """The references' mean logit, and [items, features]: for as many of the items as the limit allows."""
-        (walks, steps), layout = self._changed["item"].shape, self._model.layout
+        walks, steps = self._changed["item"].shape
+        layout = self._model.layout
         item_values = sum(
             (c.lengths if c.offsets is not None else c.values[0].size for c in items.values()),
             np.zeros(count),
@@ -48,21 +50,22 @@ class Shapley:
         pair_values = len(layout.statistics) + term_counts(layout.crossed, context | items, count)
         costs = walks * ((len(items) + 1) * item_values + steps * (1 + pair_values))
         spent = walks * len(context) * value_count(context) + costs.cumsum()
-        if not (count := int(spent.searchsorted(MAX_ATTRIBUTED_VALUES, side="right"))):
+        count = int(spent.searchsorted(MAX_ATTRIBUTED_VALUES, side="right"))
+        if not count:
             return 0.0, np.empty((0, len(self.features)))
-        of_context, step = (
-            self._walked("context", context, 1),
-            max(1, int(_VALUES_AT_ONCE // costs[:count].max())),
-        )
+        of_context = self._walked("context", context, 1)
+        step = max(1, int(_VALUES_AT_ONCE // costs[:count].max()))
         bounds = [(start, min(start + step, count)) for start in range(0, count, step)]
         logits = np.concatenate([self._logits(of_context, slice_rows(items, a, b), b - a) for a, b in bounds])
         shares = np.take_along_axis(np.diff(logits), self._orders.argsort(axis=1)[None], axis=2)
         return float(logits[0, :, 0].mean()), shares.mean(axis=1)
 
-    def _walked(self, side: Side, rows: Table, count: int) -> tuple[Table, SideOutputs]:
+    def _walked(self, side: Side, rows: Table, count: int) -> tuple[Table, Arrays]:
         """One side's part of each row, at each stage of each walk: [rows, walks, its features + 1], flat."""
-        names, references = getattr(self._spec, side), len(self._reference_of) // 2
-        own, stages = references + np.arange(count)[:, None, None], np.arange(len(names) + 1)
+        names = getattr(self._spec, side)
+        references = len(self._reference_of) // 2
+        own = references + np.arange(count)[:, None, None]
+        stages = np.arange(len(names) + 1)
         # [walks, features]: the stage from which a feature has the row's value.
         since = np.take_along_axis(self._changed[side][:, 1:], self._orders.argsort(axis=1), axis=1)
         table = {
@@ -74,24 +77,25 @@ class Shapley:
         }
         encoder = self._model.encoders[side]
         indices = self._model.vocabularies.lookup(encoder.query(table))
-        outputs = self._model.sessions.side(
-            side, encoder.encode(table, count * len(since) * len(stages), indices)
-        )
+        outputs = self._model.side(side, encoder.encode(table, count * len(since) * len(stages), indices))
+        outputs[f"{side}_wide"] = outputs[f"{side}_wide"].sum(axis=1, keepdims=True)
         counters = {name: table[name] for name in self._model.layout.counters if name in table}
         keys = keys_for_crosses(self._model.paired[side], table)
-        return keys | counters, SideOutputs(outputs.half, outputs.wide.sum(axis=1, keepdims=True))
+        return keys | counters, outputs
 
-    def _logits(self, of_context: tuple[Table, SideOutputs], items: Table, count: int) -> Array:
+    def _logits(self, of_context: tuple[Table, Arrays], items: Table, count: int) -> Array:
         """[items, walks, steps + 1]"""
-        walks, keys, outputs = np.arange(len(self._orders))[:, None], Table(), []
+        walks = np.arange(len(self._orders))[:, None]
+        keys = Table()
+        outputs = Arrays()
         for side, (table, own) in zip(SIDES, (of_context, self._walked("item", items, count)), strict=True):
             row = np.arange(count)[:, None, None] * (side == "item")
             places = (
                 (row * len(walks) + walks) * (len(getattr(self._spec, side)) + 1) + self._changed[side]
             ).ravel()
             keys |= take_rows(table, places)
-            outputs.append(SideOutputs(own.half.take(places, axis=0), own.wide.take(places, axis=0)))
-        logits = self._model.pair(outputs[0], outputs[1], keys, keys).logit
+            outputs |= {name: array.take(places, axis=0) for name, array in own.items()}
+        logits = self._model.pair_logits(outputs, keys, keys)
         return logits.astype(np.float64).reshape(count, len(walks), -1)
 
 

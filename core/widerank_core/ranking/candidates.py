@@ -1,10 +1,9 @@
-"""A request's candidates: their ids, their bids, and their inline features while these are still JSON."""
+"""Stage: the candidates. Their ids and bids are read. Inline features stay JSON, as they may be cached."""
 
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import repeat
-from operator import attrgetter
+from itertools import chain, repeat
 from typing import Any, cast
 
 import msgspec
@@ -17,6 +16,7 @@ from widerank_core.events.records import NO_FEATURES, Candidate, ItemId
 from widerank_core.features.kinds.category import category_keys
 from widerank_core.ranking.messages import ScoreRequest, check_nesting, decode
 from widerank_core.sources.changes import ChangedRow
+from widerank_core.sources.resolver import Sources, merged
 
 _FEATURES = msgspec.json.Decoder(dict[str, Any] | None)
 _SEED = secrets.randbits(64)  # So that no caller can make two candidates share a tag.
@@ -25,6 +25,13 @@ _SEED = secrets.randbits(64)  # So that no caller can make two candidates share 
 def text_hashes(texts: Iterable[Any], salt: bytes = b"") -> Array:
     seed = xxhash.xxh3_64_intdigest(salt, _SEED)
     return np.frombuffer(b"".join(map(xxhash.xxh3_64_digest, texts, repeat(seed))), np.uint64)
+
+
+def fields_of(structs: Sequence[Any]) -> list[list[Any]]:
+    """A list for each field, from some structs of one type."""
+    values = list(chain.from_iterable(map(msgspec.structs.astuple, structs)))
+    width = len(values) // len(structs)
+    return [values[place::width] for place in range(width)]
 
 
 _NOTHING_SENT = text_hashes([NO_FEATURES])
@@ -39,22 +46,7 @@ class Candidates:
     features: Sequence[msgspec.Raw] = ()
     columns: Mapping[str, list[Any]] = field(default_factory=dict)  # In place of `features`.
     changed: dict[int, ChangedRow] = field(default_factory=dict)  # Those with changes in the catalog.
-
-    @classmethod
-    def of(cls, request: ScoreRequest) -> "Candidates":
-        candidates = _of_entries(request.candidates)
-        if request.features or request.bids is not None:
-            _add_columns(candidates, request)
-        return candidates
-
-    def note_changes(self, changes: Mapping[int, ChangedRow]) -> None:
-        """A changed item gets another tag, so no cache entry has to be removed."""
-        found = map(changes.get, self.keys.tolist())
-        if changed := {row: change for row, change in enumerate(found) if change}:
-            self.changed, self.tags = changed, self.tags.copy()
-            self.tags[list(changed)] ^= np.fromiter(
-                map(attrgetter("tag"), changed.values()), np.uint64, len(changed)
-            )
+    deleted: Sequence[int] = ()
 
     def sends_features(self, row: int) -> bool:
         return bool(self.columns or (self.features and bytes(self.features[row]) not in (b"null", b"{}")))
@@ -73,15 +65,29 @@ class Candidates:
         if not self.sends_features(row):
             return msgspec.Raw(self.changed[row].features)
         own = decoded_features(self.sent(row), row)
-        return msgspec.Raw(msgspec.json.encode(msgspec.json.decode(self.changed[row].features) | own))
+        changed = msgspec.json.decode(self.changed[row].features)
+        return msgspec.Raw(msgspec.json.encode(merged(Sources(sent=own, changed=changed))))
 
-    def distinct_ids(self, chosen: Array) -> list[ItemId]:
-        if not len(rows := chosen.nonzero()[0]):
+    def unknown_ids(self, is_unknown: Array) -> list[ItemId]:
+        """Each once, with those of deleted items."""
+        (rows,) = is_unknown.nonzero()
+        if self.deleted:
+            rows = np.union1d(rows, self.deleted)
+        if not len(rows):
             return []
         firsts: dict[int, ItemId] = {}
         for key, row in zip(self.keys[rows].tolist(), rows.tolist(), strict=True):
             firsts.setdefault(key, self.ids[row])
         return list(firsts.values())
+
+
+def read_candidates(request: ScoreRequest, changes: Mapping[int, ChangedRow]) -> Candidates:
+    candidates = _of_entries(request.candidates)
+    if request.features or request.bids is not None:
+        _add_columns(candidates, request)
+    if changes:
+        _add_changes(candidates, changes)
+    return candidates
 
 
 def decoded_features(text: msgspec.Raw, row: int) -> dict[str, Any]:
@@ -98,9 +104,7 @@ def _of_entries(entries: list[ItemId | Candidate]) -> Candidates:
         return Candidates(cast(list[ItemId], entries), keys, keys)
     if len(types) > 1:
         entries = [entry if isinstance(entry, Candidate) else Candidate(entry) for entry in entries]
-    ids, features, bids, extras = (
-        list(map(attrgetter(name), entries)) for name in Candidate.__struct_fields__
-    )
+    ids, features, bids, extras = fields_of(entries)
     if any(extras):
         check_nesting("candidates.extra", extras)
     keys = _id_keys(ids, ".id")
@@ -108,7 +112,8 @@ def _of_entries(entries: list[ItemId | Candidate]) -> Candidates:
 
 
 def _add_columns(candidates: Candidates, request: ScoreRequest) -> None:
-    columns, count = request.features or {}, len(candidates.ids)
+    columns = request.features or {}
+    count = len(candidates.ids)
     for name, values in [*((f"features.{n[:100]}", v) for n, v in columns.items()), ("bids", request.bids)]:
         if values is not None and len(values) != count:
             raise BadRequest(name, f"has {len(values):,} values, for {count:,} candidates")
@@ -119,6 +124,17 @@ def _add_columns(candidates: Candidates, request: ScoreRequest) -> None:
             raise BadRequest("bids", "send bids either as a column or in each candidate, not both")
         candidates.bids = np.array(request.bids)
     candidates.columns = columns
+
+
+def _add_changes(candidates: Candidates, changes: Mapping[int, ChangedRow]) -> None:
+    """A changed item gets another tag, so no cache entry has to be removed."""
+    found = map(changes.get, candidates.keys.tolist())
+    candidates.changed = {row: change for row, change in enumerate(found) if change}
+    if candidates.changed:
+        candidates.deleted = [row for row, change in candidates.changed.items() if change.is_deleted]
+        tags = [change.tag for change in candidates.changed.values()]
+        candidates.tags = candidates.tags.copy()
+        candidates.tags[list(candidates.changed)] ^= np.array(tags, np.uint64)
 
 
 def _id_keys(ids: Sequence[Any], suffix: str) -> Array:

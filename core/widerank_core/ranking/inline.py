@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from operator import attrgetter
 from types import GenericAlias
 from typing import Any
 
@@ -15,7 +14,7 @@ import numpy as np
 from widerank_core.column import Array
 from widerank_core.errors import BadRequest, BadValue
 from widerank_core.features.feature import Feature
-from widerank_core.ranking.candidates import Candidates, decoded_features, text_hashes
+from widerank_core.ranking.candidates import Candidates, decoded_features, fields_of, text_hashes
 from widerank_core.ranking.messages import check_nesting, decode
 from widerank_core.sources.resolver import Supplied, by_name
 
@@ -114,14 +113,13 @@ def _by_name(
         texts = list(map(candidates.features.__getitem__, chosen))
     else:
         return {}
-    joined, names = b"[%b]" % b",".join(texts), tuple(decoded_features(texts[0], chosen[0]))
+    joined = b"[%b]" % b",".join(texts)
+    names = tuple(decoded_features(texts[0], chosen[0]))
     # Usually all send the same features, and structs are read twice as fast as dicts.
     if names and features.keys() >= set(names) and not any(map(_NEEDS_ESCAPING.search, names)):
         with suppress(BadRequest):
-            rows = decode(joined, _struct_decoder(names))
-            return {
-                name: (list(map(attrgetter(f"_{place}"), rows)), None) for place, name in enumerate(names)
-            }
+            columns = fields_of(decode(joined, _struct_decoder(names)))
+            return {name: (values, None) for name, values in zip(names, columns, strict=True)}
     try:
         objects = decode(joined, _OBJECTS)
     except BadRequest:  # One by one, to name the candidate.

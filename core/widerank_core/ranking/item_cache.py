@@ -12,7 +12,14 @@ from widerank_core.column import Array
 
 _INDEX_BYTES = 150  # What the dict and the ring need per item.
 _SMALL_BYTES = 64
+_FEW_TAGS = 64  # For so few, the dict is quicker than the guesses.
 _PLACES = np.array(2**20 - 1, np.uint64)
+_NONE = np.empty(0, np.int64)
+
+
+def _places(tags: Array) -> Array:
+    places: Array = (tags & _PLACES).view(np.int64)
+    return places
 
 
 class ItemCache:
@@ -25,47 +32,65 @@ class ItemCache:
         self.capacity = (most_bytes - self._list_room) // (_INDEX_BYTES + sum(a.nbytes for a in example))
         # Slot 0 stands for "none". Pages that no item has reached take no memory.
         # The small arrays and the tag share a record, as each place in memory costs a cache miss.
-        small = {str(n): a for n, a in enumerate(example) if a.nbytes < _SMALL_BYTES and n not in self._lists}
-        fields = [("tag", np.uint64, ()), *((name, a.dtype, a.shape[1:]) for name, a in small.items())]
-        self._records = np.zeros(self.capacity + 1, np.dtype(fields, align=True))
-        self._tags, self._names = (
-            self._records["tag"],
-            [str(n) if str(n) in small else "" for n in range(len(example))],
-        )
+        self._names = [
+            str(place) if array.nbytes < _SMALL_BYTES and place not in self._lists else ""
+            for place, array in enumerate(example)
+        ]
+        small = [(name, a.dtype, a.shape[1:]) for name, a in zip(self._names, example, strict=True) if name]
+        self._records = np.zeros(self.capacity + 1, np.dtype([("tag", np.uint64), *small], align=True))
         self._arrays = [
             self._records[name] if name else np.zeros((self.capacity + 1, *a.shape[1:]), a.dtype)
             for name, a in zip(self._names, example, strict=True)
         ]
+        self._tags = self._records["tag"]
+        self._tags[0] = secrets.randbits(64)
         self._slots: dict[int, int] = {}
         self._list_bytes = np.zeros(self.capacity + 1, int)
-        # Both are indexed by a tag's low bits. `_guesses` has the newest entry with them, which mostly spares
-        # the dict, and `_sightings` remembers the tags that were offered once.
-        self._guesses, self._sightings = np.zeros(_PLACES + 1, np.int32), np.zeros(_PLACES + 1, np.uint64)
-        self._tags[0], self._stored = secrets.randbits(64), 0
+        self._stored = 0  # How many items it has ever taken.
+        # Both are indexed by a tag's low bits.
+        self._guesses = np.zeros(_PLACES + 1, np.int32)  # The newest slot with them. It spares the dict.
+        self._sightings = np.zeros(_PLACES + 1, np.uint64)  # The last tag that was offered with them.
         self._lock = threading.Lock()
 
     def get(self, tags: Array) -> tuple[list[Array] | None, Array]:
         """Copies of the cached rows (None if there are none), and the indices of those that are absent."""
         with self._lock:
-            slots = self._guesses.take((tags & _PLACES).view(np.int64)).astype(np.int64)
-            records = self._records.take(slots)
-            (absent,) = (records["tag"] != tags).nonzero()
-            if len(shared := absent.compress(slots.take(absent))):  # Another tag has their low bits.
-                slots[shared] = list(map(self._slots.get, tags[shared].tolist(), repeat(0)))
-                records[shared] = self._records.take(slots[shared])
-                absent = absent.compress(slots.take(absent) == 0)
+            slots, records, absent = self._find_few(tags) if len(tags) <= _FEW_TAGS else self._find(tags)
             if len(absent) == len(tags):
                 return None, absent
             pairs = zip(self._names, self._arrays, strict=True)
-            return [
-                records[name].copy() if name else array.take(slots, axis=0) for name, array in pairs
-            ], absent
+            return [records[name] if name else array.take(slots, axis=0) for name, array in pairs], absent
+
+    def _find_few(self, tags: Array) -> tuple[Array, Array, Array]:
+        found = list(map(self._slots.get, tags.tolist(), repeat(0)))
+        slots = np.array(found, np.int64)
+        return slots, self._records.take(slots), (slots == 0).nonzero()[0] if 0 in found else _NONE
+
+    def _find(self, tags: Array) -> tuple[Array, Array, Array]:
+        """Each tag's slot and record, and the indices of those that have none."""
+        slots = self._guesses.take(_places(tags)).astype(np.int64)
+        records = self._records.take(slots)
+        (absent,) = (records["tag"] != tags).nonzero()
+        shared = absent.compress(slots.take(absent))  # Another tag has their low bits.
+        if len(shared):
+            slots[shared], records[shared], _ = self._find_few(tags.take(shared))
+            absent = absent.compress(slots.take(absent) == 0)
+        return slots, records, absent
+
+    def has_met_any(self, tags: Array) -> bool:
+        """Whether one of them is cached, or was offered before. This counts as an offer."""
+        return bool(self._sight(tags).any()) or not self._slots.keys().isdisjoint(tags.tolist())
+
+    def _sight(self, tags: Array) -> Array:
+        """Notes the tags, and tells which were noted before."""
+        places = _places(tags)
+        were_seen: Array = self._sightings.take(places) == tags
+        self._sightings[places] = tags
+        return were_seen
 
     def put(self, tags: Array, arrays: Sequence[Array], will_return: Array) -> None:
         """Items that `will_return` are kept at once, and others when they are offered a second time."""
-        places = (tags & _PLACES).view(np.int64)
-        (wanted,) = (will_return | (self._sightings.take(places) == tags)).nonzero()
-        self._sightings[places] = tags
+        (wanted,) = (will_return | self._sight(tags)).nonzero()
         if not (self.capacity and len(wanted)):
             return
         with self._lock:
@@ -80,7 +105,8 @@ class ItemCache:
                 self._evict(min(len(rows), len(self._slots)))
             rows = rows[: sizes.cumsum().searchsorted(self._list_room, side="right")]
             slots = self._slots_from(self._stored, len(rows))
-            self._tags[slots], self._guesses[places[rows]] = tags[rows], slots
+            self._tags[slots] = tags[rows]
+            self._guesses[_places(tags[rows])] = slots
             self._list_bytes[slots] = sizes[: len(rows)]
             for stored, array in zip(self._arrays, arrays, strict=True):
                 stored[slots] = array.take(rows, axis=0)
@@ -96,7 +122,7 @@ class ItemCache:
         tags = self._tags[slots]
         for tag in tags.tolist():
             del self._slots[tag]
-        places = (tags & _PLACES).view(np.int64)
+        places = _places(tags)
         self._guesses[places[self._guesses[places] == slots]] = 0
         self._list_room += self._list_bytes[slots].sum()
         for place in self._lists:

@@ -13,7 +13,7 @@ from widerank_core.features.field import Field
 @dataclass(slots=True)
 class ItemOutputs:
     half: Array
-    wide: Array
+    wide: Array  # [n, 1]: the sum of its wide terms. For an explanation, each of them.
     coverage: Array
     is_unknown: Array
     counters: Array  # [n, the item's counters, 2]: those that were sent inline, and NaN for the others.

@@ -1,7 +1,12 @@
-"""All that depends on a request's candidates alone: from the cache where it can be, and else computed."""
+"""Stage: the items. All that depends on a candidate alone comes from the cache, or else is computed.
+
+`resolve` gives the uncached candidates their values. `complete` runs the item graph on them, once the
+encoding stage has looked those values up.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
@@ -10,18 +15,20 @@ from widerank_core.column import Array, Column, Table, row_count, slice_rows
 from widerank_core.errors import BadRequest
 from widerank_core.features.crosses import keys_for_crosses, split_by_cross_terms
 from widerank_core.features.vocabulary import KeyIndex
+from widerank_core.hashing import scramble
 from widerank_core.limits import MAX_BODY_BYTES, MAX_CATALOG_VALUES, MAX_REQUEST_VALUES
 from widerank_core.model.loaded_version import LoadedVersion
 from widerank_core.model.parallel import ParallelRunner
 from widerank_core.ranking.candidates import Candidates
-from widerank_core.ranking.context import Declared
 from widerank_core.ranking.inline import Inline
 from widerank_core.ranking.item_cache import ItemCache
 from widerank_core.ranking.item_outputs import ItemOutputs, pack_keys
+from widerank_core.ranking.names import Declared, check_ignorable
 from widerank_core.ranking.number_shares import NumberShares, separable_numbers
 from widerank_core.sources.resolver import Resolver
 
 _FILL_ROWS = 512
+_SAMPLED = 8
 _MOST_EXCHANGED = 4  # With more numbers than this, computing the whole item is as quick.
 
 
@@ -33,7 +40,7 @@ class _Uncached:
     is_unknown: Array
     will_return: Array
     upserted: list[int] = field(default_factory=list)  # The places of those that only a change describes.
-    # If `table` holds only numbers: the same candidates without them, and the values that those have instead.
+    # If only numbers are exchanged: the same candidates without them, and the numbers that those have.
     base: "PendingItems | None" = None
     base_numbers: Table = field(default_factory=dict)
 
@@ -66,35 +73,41 @@ def _too_many_stored(what: str, limit: str) -> BadRequest:
     return BadRequest("candidates", f"their {what} hold more than the limit of {limit}; send fewer", "limit")
 
 
-class ItemSide:
+class Items:
     def __init__(
         self, loaded: LoadedVersion, catalog: Table, runner: ParallelRunner, cache_bytes: int
     ) -> None:
-        self._loaded, self._spec, self._model, self._runner = loaded, loaded.spec, loaded.model, runner
+        self._loaded = loaded
+        self._spec = loaded.spec
+        self._model = loaded.model
+        self._runner = runner
         self._catalog = catalog
         self._index = KeyIndex(catalog[str(self._spec.item_id)].values if catalog else np.empty(0, np.uint64))
         lengths = (column.lengths for column in catalog.values() if column.offsets is not None)
         self._row_values = sum(lengths, np.zeros(row_count(catalog), np.int64))
         self._longest_row = int(self._row_values.max(initial=0))
+        self._has_clock = self._spec.clock_feature in self._spec.item
         self.counters = [d for d in loaded.live_features if d.name in self._spec.item]
         blank = self._outputs_for({name: feature.missing(1) for name, feature in self._spec.item.items()})
         self._cache = ItemCache(blank.arrays(), cache_bytes)
         self._separable = separable_numbers(loaded)
         self._shares: dict[str, NumberShares] = {}
 
-    def gather(
+    def resolve(
         self, candidates: Candidates, declared: Declared, now: float, is_explained: bool
     ) -> PendingItems:
-        """The cache holds only the sum of an item's wide terms, so an explanation goes past it."""
         self._check_stored_values(candidates)
-        tags = None if is_explained or candidates.columns else candidates.tags
+        tags = self._cache_tags(candidates, now, is_explained)
         cached, rows = (None, np.arange(len(candidates.keys))) if tags is None else self._cache.get(tags)
         if not len(rows):
             return PendingItems(cached)
-        keys, inline = candidates.keys.take(rows), self._loaded.parser.inline(candidates, rows, declared)
+        keys = candidates.keys.take(rows)
+        inline = Inline.of(
+            self._spec.item, candidates, rows, partial(check_ignorable, self._spec, declared, "item")
+        )
         numbers = inline.values.keys() & self._separable
         rest = inline.only(inline.values.keys() - numbers)
-        if 0 < len(numbers) <= _MOST_EXCHANGED and rest.is_uniform and not is_explained:
+        if 0 < len(numbers) <= _MOST_EXCHANGED and not is_explained and self._has_met(keys, rest):
             resolver = self._resolver(keys, inline.only(numbers), now)
             uncached = _uncached(rows, tags, resolver, numbers)
             uncached.base = self._base(keys, rest, now)
@@ -107,12 +120,27 @@ class ItemSide:
                 uncached.will_return[place] = True
         return PendingItems(cached, uncached, is_explained)
 
+    def _cache_tags(self, candidates: Candidates, now: float, is_explained: bool) -> Array | None:
+        """None to go past the cache: it has only the sum of the wide terms, and no tags for columns."""
+        if is_explained or candidates.columns:
+            return None
+        if self._has_clock:  # Then no item stays the same for over a second.
+            return candidates.tags ^ scramble(np.array([now], np.uint64))
+        return candidates.tags
+
+    def _has_met(self, keys: Array, rest: Inline) -> bool:
+        """Whether these candidates have come before with other numbers. A few of them tell."""
+        if not rest.values:
+            return True
+        few = np.arange(0, len(keys), len(keys) // _SAMPLED + 1)
+        return rest.is_uniform and self._cache.has_met_any(keys.take(few) ^ rest.take(few).hashes())
+
     def _check_stored_values(self, candidates: Candidates) -> None:
         """A short list of ids can stand for a great many values."""
         changes = candidates.changed.values()
-        if sum(len(change.features) for change in changes) > MAX_BODY_BYTES:
+        if changes and sum(len(change.features) for change in changes) > MAX_BODY_BYTES:
             raise _too_many_stored("changes", f"{MAX_BODY_BYTES:,} bytes")
-        if sum(change.values for change in changes) > MAX_REQUEST_VALUES:
+        if changes and sum(change.values for change in changes) > MAX_REQUEST_VALUES:
             raise _too_many_stored("changes", f"{MAX_REQUEST_VALUES:,} values")
         if self._longest_row * len(candidates.keys) > MAX_CATALOG_VALUES:
             places = self._index.find(candidates.keys)
@@ -120,7 +148,8 @@ class ItemSide:
                 raise _too_many_stored("lists in the catalog", f"{MAX_CATALOG_VALUES:,} values")
 
     def _base(self, keys: Array, inline: Inline, now: float) -> PendingItems:
-        cached, rows = self._cache.get(tags := keys ^ inline.hashes())
+        tags = keys ^ inline.hashes()
+        cached, rows = self._cache.get(tags)
         if not len(rows):
             return PendingItems(cached)
         resolver = self._resolver(keys.take(rows), inline.take(rows), now)
@@ -128,14 +157,15 @@ class ItemSide:
 
     def _resolver(self, keys: Array, inline: Inline, now: float) -> Resolver:
         resolver = Resolver(self._spec, Column(keys), inline.parse(), self._catalog, self._index.find(keys))
-        if self._spec.clock_feature in self._spec.item:
+        if self._has_clock:
             resolver.request_times = Column(np.full(len(keys), now))
         check_parsing_budget()
         return resolver
 
     def complete(self, pending: PendingItems, indices: Array) -> ItemOutputs:
         """`indices` answers the encoder's query for `pending.to_compute`."""
-        if not (uncached := pending.uncached):
+        uncached = pending.uncached
+        if not uncached:
             return ItemOutputs.of_arrays(pending.cached or ())
         if uncached.base:
             outputs = self.complete(uncached.base, indices)
@@ -157,15 +187,10 @@ class ItemSide:
         return ItemOutputs.of_arrays(pending.cached)
 
     def _compute(self, items: Table, count: int, indices: Array, is_explained: bool = False) -> ItemOutputs:
-        encoder, sessions = self._model.encoders["item"], self._model.sessions
+        encoder = self._model.encoders["item"]
         encoded = encoder.encode(items, count, indices)
-        ragged = [column for column in encoded.lists + encoded.crosses if column.offsets is not None]
-        half, wide = self._runner.run(
-            lambda start, stop: sessions.side("item", encoded.slice(start, stop)),
-            count,
-            self._loaded.item_cost,
-            sum(column.lengths.max() for column in ragged),
-        )
+        outputs = self._model.side("item", encoded, self._runner, self._loaded.item_cost)
+        half, wide = outputs["item_half"], outputs["item_wide"]
         if not is_explained:
             wide = np.einsum("ij->i", wide, dtype=np.float64).astype(np.float32)[:, None]
         keys = keys_for_crosses(self._model.paired["item"], items).values()
@@ -185,7 +210,8 @@ class ItemSide:
 
         A catalog that does not fit in the cache is left to be cached on demand.
         """
-        spec, total = self._spec, row_count(self._catalog)
+        spec = self._spec
+        total = row_count(self._catalog)
         if not start < total <= self._cache.capacity:
             return None
         items = slice_rows(self._catalog, start, min(start + _FILL_ROWS, total))

@@ -15,7 +15,13 @@ import numpy as np
 from widerank_core.budget import value_count
 from widerank_core.errors import BadRequest, shown, suggestion
 from widerank_core.events.records import Candidate, ItemId
-from widerank_core.limits import MAX_CANDIDATES, MAX_NESTING, MAX_REQUEST_VALUES
+from widerank_core.limits import (
+    MAX_CANDIDATES,
+    MAX_EXPLAINED,
+    MAX_EXTRA_BYTES,
+    MAX_NESTING,
+    MAX_REQUEST_VALUES,
+)
 
 T = TypeVar("T")
 
@@ -101,7 +107,8 @@ def as_request(fields: Mapping[str, Any]) -> ScoreRequest:
     """A request from Python, read by way of JSON like any other."""
     with suppress(TypeError):
         # JSON turns an infinity into null, where it must be an error.
-        if (body := _encode(fields)).count(b"null") == sum(value is None for value in fields.values()):
+        body = _encode(fields)
+        if body.count(b"null") == sum(value is None for value in fields.values()):
             return decode_request(body)
     return decode_request(_encode(_plain(fields)))
 
@@ -133,7 +140,8 @@ _encode = msgspec.json.Encoder(enc_hook=_plain).encode
 def _as_bad_request(error: msgspec.ValidationError, fields: Sequence[str]) -> BadRequest:
     placed = _PLACE.fullmatch(str(error))
     assert placed
-    reason, field = placed[1].replace("`", ""), placed[2]
+    reason = placed[1].replace("`", "")
+    field = placed[2]
     if named := _NAMED_FIELD.fullmatch(placed[1]):
         fields = Candidate.__struct_fields__ if str(field).startswith("candidates") else fields
         field = f"{field}.{named[2][:100]}" if field else named[2][:100]
@@ -148,11 +156,22 @@ def _as_bad_request(error: msgspec.ValidationError, fields: Sequence[str]) -> Ba
     return BadRequest(field or None, reason[0].lower() + reason[1:200])
 
 
+def check_options(request: ScoreRequest) -> None:
+    """The limits on `extra` and `explain`."""
+    if request.extra:
+        check_nesting("extra", [request.extra])
+        if len(msgspec.json.encode(request.extra)) > MAX_EXTRA_BYTES:
+            raise BadRequest("extra", f"larger than the limit of {MAX_EXTRA_BYTES:,} bytes", "limit")
+    if request.explain and min(len(request.candidates), request.top_k or math.inf) > MAX_EXPLAINED:
+        raise BadRequest("explain", f"the limit is {MAX_EXPLAINED:,} explained entries; set top_k", "limit")
+
+
 def check_nesting(field: str, values: Sequence[Any]) -> None:
     """For values that are logged but not parsed, where no other rule bounds their depth."""
     for _ in range(MAX_NESTING):
         nested = (v.values() if type(v) is dict else v for v in values if type(v) is dict or type(v) is list)
-        if not (values := list(chain.from_iterable(nested))):
+        values = list(chain.from_iterable(nested))
+        if not values:
             return
     raise _too_deep(field)
 

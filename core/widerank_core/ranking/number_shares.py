@@ -6,17 +6,15 @@ features, and a number has a few hundred buckets. So the old bucket's share is e
 
 from collections.abc import Callable
 
-import numpy as np
-
 from widerank_core.column import Array, Column, Table
-from widerank_core.features.kinds.number import BucketField
 from widerank_core.model.loaded_version import LoadedVersion
 from widerank_core.ranking.item_outputs import ItemOutputs
 
 
 def separable_numbers(loaded: LoadedVersion) -> set[str]:
     """The item's numbers that are combined with no other feature of the item. Int8 halves do not add up."""
-    spec, layout = loaded.spec, loaded.model.encoders["item"].layout
+    spec = loaded.spec
+    layout = loaded.model.encoders["item"].layout
     if spec.export.precision != "float32" or spec.clock_feature in spec.item:
         return set()
     combinations = [*layout.crossed, *(statistic.features for statistic in layout.target_statistics)]
@@ -29,10 +27,8 @@ class NumberShares:
 
     def __init__(self, loaded: LoadedVersion, name: str, outputs_for: Callable[[Table], ItemOutputs]) -> None:
         model = loaded.model
-        fields = [f for f in model.layout.fields if f.feature == name and isinstance(f, BucketField)]
-        # Each bucket's lowest value. NaN sorts past the last, which stands for a missing value.
-        self._bounds = np.unique(np.concatenate([field.bounds for field in fields]))
-        values = Column(np.append(self._bounds[:-1], np.nan))
+        self._steps = model.encoders["item"].steps[name]
+        values = Column(self._steps.values)
         blank = {other: feature.missing(len(values)) for other, feature in loaded.spec.item.items()}
         self._outputs = outputs_for(blank | {name: values})
         self._coverage_column = model.encoders["item"].features.index(name)
@@ -40,7 +36,7 @@ class NumberShares:
 
     def exchange(self, items: ItemOutputs, old: Array, new: Array) -> None:
         shares = self._outputs
-        before, after = (self._bounds.searchsorted(values, side="right") - 1 for values in (old, new))
+        before, after = self._steps.places(old), self._steps.places(new)
         for total, share in ((items.half, shares.half), (items.wide, shares.wide)):
             change = share.take(after, axis=0)
             change -= share.take(before, axis=0)

@@ -1,21 +1,16 @@
-"""Which source gives a feature its value. `/score` and `dataset` both ask here.
+"""Which source gives a feature its value. `/score`, `predict` and `dataset` all ask here.
 
-An inline value wins, even a null. Next comes the candidate's id, for the spec's `item_id`, and the catalog,
-for the other features that are not `inline`. Otherwise the value is missing, except for the spec's
-`time`, which is the time of the request.
-
-A row's changes count as inline values that the request's own override, and so does a user's profile.
-
-The resolver only picks rows, so its columns can hold parsed values, as in `/score`, or raw ones.
+Callers say what each source holds, and `Sources` has their order. A source can hold raw values by name, for
+one row, or one feature's column, for many.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
 from operator import itemgetter
-from typing import Any
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -23,19 +18,41 @@ from widerank_core.column import Array, Column, Table
 from widerank_core.sources.catalog import catalog_features
 from widerank_core.spec.schema import Spec
 
+T = TypeVar("T")
+
+
+class Sources(NamedTuple, Generic[T]):
+    """Best first. The first that has a value wins, even with a null. Without any, the value is missing."""
+
+    sent: T | None = None  # By the request, or in the file's own column.
+    live: T | None = None  # Histories and counters.
+    changed: T | None = None  # Upserts and deletions, since the table was replaced.
+    table: T | None = None  # The catalog, or the users' profiles. A candidate's id stands for its `item_id`.
+    clock: T | None = None  # The time of the request, for the spec's `time`.
+
 
 @dataclass(slots=True)
 class Supplied:
-    """One source's values of a feature, and the candidates that they are for (None: all of them)."""
+    """One source's values of a feature, and the rows that they are for (None: all of them)."""
 
     column: Column
     rows: Array | None = None
 
 
+def merged(sources: Sources[dict[str, T]]) -> dict[str, T]:
+    """One row's values by name."""
+    values: dict[str, T] = {}
+    for source in reversed(sources):
+        if source:
+            values |= source
+    return values
+
+
 def with_request_time(spec: Spec, context: dict[str, Any], now: float) -> dict[str, Any]:
-    if (name := spec.clock_feature) and name in spec.context and name not in context:
-        return context | {name: as_time(now)}
-    return context
+    name = spec.clock_feature
+    if name is None or name not in spec.context:
+        return context
+    return merged(Sources(sent=context, clock={name: as_time(now)}))
 
 
 def as_time(seconds: float) -> datetime:
@@ -60,7 +77,7 @@ def by_name(
     for row, of_candidate in enumerate(sent):
         for name, value in (of_candidate or {}).items():
             if name in found or is_wanted(name, row):
-                values, rows = found.get(name) or found.setdefault(name, ([], []))
+                values, rows = found.setdefault(name, ([], []))
                 values.append(value)
                 rows.append(row)
     return {name: (values, np.array(rows)) for name, (values, rows) in found.items()}
@@ -68,11 +85,13 @@ def by_name(
 
 def first_supplied(sources: Iterable[Supplied | None], count: int, missing: Callable[[], Column]) -> Column:
     """For each of `count` rows, the value of the first source that has one. `missing` gives one row."""
-    present = filter(None, sources)
-    if (first := next(present, None)) and first.rows is None:
-        return first.column
-    picks, columns, start = np.full(count, -1), [], 0
-    for source in [first, *present] if first else []:
+    present = list(filter(None, sources))
+    if present and present[0].rows is None:
+        return present[0].column
+    picks = np.full(count, -1)
+    columns = []
+    start = 0
+    for source in present:
         rows = np.arange(count) if source.rows is None else source.rows
         (open_places,) = (picks[rows] < 0).nonzero()
         picks[rows[open_places]] = start + open_places
@@ -83,22 +102,27 @@ def first_supplied(sources: Iterable[Supplied | None], count: int, missing: Call
 
 @dataclass(slots=True)
 class Resolver:
+    """The item features of some candidates. It only picks rows, so its columns may be parsed or raw."""
+
     spec: Spec
     ids: Column
-    inline: Mapping[str, Supplied]
+    inline: Mapping[str, Supplied]  # With the changes to their items, as the log has them.
     catalog: Table
     places: Array  # Each candidate's row in `catalog`, or -1.
     request_times: Column | None = None  # Needed if the spec's `time` is an item feature.
 
-    def sources(self, name: str) -> Iterator[Supplied | None]:
-        """An item feature's sources, best first. One is only read if those before it leave a gap."""
-        yield self.inline.get(name)
+    def sources(self, name: str) -> Sources[Supplied]:
+        sent = self.inline.get(name)
+        if sent and sent.rows is None:  # It leaves no gap, so the catalog need not be read.
+            return Sources(sent=sent)
         if name == self.spec.item_id:
-            yield Supplied(self.ids)
-        elif not self.spec.item[name].inline:
-            yield self.from_catalog(name)
-        if self.request_times and name == self.spec.clock_feature:
-            yield Supplied(self.request_times)
+            return Sources(sent=sent, table=Supplied(self.ids))
+        times = self.request_times if name == self.spec.clock_feature else None
+        return Sources(
+            sent=sent,
+            table=None if self.spec.item[name].inline else self.from_catalog(name),
+            clock=Supplied(times) if times else None,
+        )
 
     def from_catalog(self, name: str) -> Supplied | None:
         if name not in self.catalog:

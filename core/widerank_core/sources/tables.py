@@ -19,6 +19,7 @@ from widerank_core.sources.catalog import (
     user_stems,
 )
 from widerank_core.sources.changes import ChangedRows
+from widerank_core.sources.resolver import Sources, merged
 from widerank_core.spec.schema import Spec
 
 _CHANGES = "changes.jsonl"
@@ -40,7 +41,8 @@ class TableFiles:
 
 class Tables:
     def __init__(self, spec: Spec, files: TableFiles) -> None:
-        self._spec, self.files = spec, files
+        self._spec = spec
+        self.files = files
         self.items: Table = {}
         self._users = None
         if files.items and spec.item_id:
@@ -60,6 +62,10 @@ class Tables:
         self.changed_items.refresh()
         self.changed_users.refresh()
 
+    @property
+    def has_profiles(self) -> bool:
+        return bool(self._users or self.changed_users.rows)
+
     def profile(self, user: np.uint64) -> dict[str, Any]:
         return _row(self._users, self.changed_users, user)
 
@@ -69,7 +75,9 @@ class Tables:
     @cached_property
     def _raw_items(self) -> list[Column] | None:
         """A catalog that release 0.1 wrote has them from the next promotion on."""
-        catalog, stem, item_id = self.files.items, raw_items_stem(self._spec), str(self._spec.item_id)
+        catalog = self.files.items
+        stem = raw_items_stem(self._spec)
+        item_id = str(self._spec.item_id)
         return [self.items[item_id], catalog.column(stem, item_id)] if catalog and catalog.has(stem) else None
 
     @property
@@ -80,11 +88,11 @@ class Tables:
 
 def _row(snapshot: list[Column] | None, changes: ChangedRows, key: np.uint64) -> dict[str, Any]:
     """`snapshot` has the sorted keys, and their rows as JSON."""
-    values: dict[str, Any] = {}
+    stored = None
     if snapshot:
         keys, rows = snapshot
-        if (row := int(keys.values.searchsorted(key))) < len(keys) and keys.values[row] == key:
-            values = msgspec.json.decode(rows.slice(row, row + 1).values.data)
-    if changed := changes.rows.get(int(key)):
-        values |= msgspec.json.decode(changed.features)
-    return values
+        row = int(keys.values.searchsorted(key))
+        if row < len(keys) and keys.values[row] == key:
+            stored = msgspec.json.decode(rows.slice(row, row + 1).values.data)
+    changed = changes.rows.get(int(key))
+    return merged(Sources(changed=changed and msgspec.json.decode(changed.features), table=stored))

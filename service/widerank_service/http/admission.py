@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from starlette.requests import Request
+from starlette.types import Receive, Scope
 
 from widerank_service.http.bodies import Bodies
 from widerank_service.http.errors import overloaded
@@ -28,7 +28,8 @@ class Admission:
     """
 
     def __init__(self, bodies: Bodies, max_queue_seconds: float) -> None:
-        self._bodies, self._budget = bodies, max_queue_seconds
+        self._bodies = bodies
+        self._budget = max_queue_seconds
         self._jobs: queue.SimpleQueue[tuple[Callable[[], Any], asyncio.Future[Any], float]] = (
             queue.SimpleQueue()
         )
@@ -36,9 +37,9 @@ class Admission:
         self._typical_seconds = 0.001
         threading.Thread(target=self._work, daemon=True, name="score").start()
 
-    async def run(self, request: Request, work: Callable[[bytes], T]) -> T:
+    async def run(self, scope: Scope, receive: Receive, work: Callable[[bytes], T]) -> T:
         """Read the body, and do the work on it when its turn comes."""
-        body = await self._bodies.read(request)
+        body = await self._bodies.read(scope, receive)
         if self._waiting >= _MOST_WAITING or (self._waiting - 1) * self._typical_seconds > self._budget:
             raise overloaded()
         self._waiting += 1
@@ -55,7 +56,8 @@ class Admission:
             self._bodies.held_bytes -= len(body)
 
     def _timed(self, work: Callable[[], T]) -> T:
-        started, result = time.monotonic(), work()
+        started = time.monotonic()
+        result = work()
         # One stall must not make a short queue look long.
         seconds = min(time.monotonic() - started, 8 * self._typical_seconds)
         self._typical_seconds += (seconds - self._typical_seconds) / 16
@@ -66,11 +68,13 @@ class Admission:
             self._do(*self._jobs.get())
 
     def _do(self, work: Callable[[], Any], future: asyncio.Future[Any], queued_at: float) -> None:
-        outcome = None
+        outcome: Any
         try:
             if time.monotonic() - queued_at > _HARD_LIMIT * self._budget:
                 raise overloaded()
-            outcome, settle = self._timed(work), future.set_result
+            outcome = self._timed(work)
+            settle = future.set_result
         except Exception as error:
-            outcome, settle = error, future.set_exception
+            outcome = error
+            settle = future.set_exception
         future.get_loop().call_soon_threadsafe(lambda: future.cancelled() or settle(outcome))

@@ -75,7 +75,7 @@ def create_app() -> ASGIApp:
     score = ScoreRoute(worker, admission)
     # Plain routes, and first in line: they read the raw body, and need nothing that FastAPI would add.
     app.router.routes[:0] = [
-        Route("/score", score.respond, methods=["POST"]),
+        Route("/score", score, methods=["POST"]),
         Route("/feedback", FeedbackRoute(worker, bodies).respond, methods=["POST"]),
         Route("/openapi.json", openapi),
     ]
@@ -92,7 +92,7 @@ def create_app() -> ASGIApp:
     async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
         """POST /score skips FastAPI's middleware and router, which would cost a tenth of a small request."""
         is_score = scope.get("path") == "/score" and scope["method"] == "POST"
-        await (await score.respond(Request(scope, receive)) if is_score else app)(scope, receive, send)
+        await (score if is_score else app)(scope, receive, send)
 
     return AccessControl(dispatch, worker.settings, worker.metrics)
 
@@ -104,8 +104,8 @@ def _add_pages(app: FastAPI, worker: Worker) -> None:
 
     @app.get("/readyz")
     async def readyz() -> Response:
-        redis, version = worker.watcher.redis, deployed(worker).live.version
-        state = Readiness(status="ready", model_version=version, redis=None)
+        redis = worker.watcher.redis
+        state = Readiness(status="ready", model_version=deployed(worker).live.version, redis=None)
         if redis:
             state["redis"] = "down" if redis.problem else "up"
         return json_response(state | {"reason": redis.problem} if redis and redis.problem else state)

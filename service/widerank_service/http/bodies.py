@@ -5,8 +5,7 @@ import zlib
 from contextlib import suppress
 from dataclasses import dataclass
 
-from starlette.requests import Request
-from starlette.types import Message
+from starlette.types import Message, Receive, Scope
 
 from widerank_core.errors import shown
 from widerank_core.limits import MAX_BODY_BYTES
@@ -31,14 +30,15 @@ class Bodies:
         self.held_bytes = 0  # Callers add the bodies that wait for their turn.
         self._uploads: dict[_Upload, None] = {}  # The one that has been silent longest comes first.
 
-    async def read(self, request: Request) -> bytes:
+    async def read(self, scope: Scope, receive: Receive) -> bytes:
         """Bytes are counted as they arrive, so a chunked body has the same limit."""
-        headers, upload = dict(request.scope["headers"]), _Upload(asyncio.timeout(_UPLOAD_SECONDS), [])
+        headers = dict(scope["headers"])
+        upload = _Upload(asyncio.timeout(_UPLOAD_SECONDS), [])
         if float(headers.get(b"content-length", 0)) > MAX_BODY_BYTES:
             raise _too_large()
         try:
             async with upload.timeout:
-                while self._add(upload, await request.receive()):
+                while self._add(upload, await receive()):
                     pass
         except TimeoutError:
             slow = Refusal(400, "too_slow", f"the body did not arrive within {_UPLOAD_SECONDS} seconds")
@@ -46,15 +46,18 @@ class Bodies:
         finally:
             self._uploads.pop(upload, None)
             self.held_bytes -= upload.size
-        body, encoding = b"".join(upload.chunks), headers.get(b"content-encoding", b"").lower()
+        body = b"".join(upload.chunks)
+        encoding = headers.get(b"content-encoding", b"").lower()
         return _decompressed(body, encoding) if encoding in _COMPRESSIONS else body
 
     def _add(self, upload: _Upload, message: Message) -> bool:
         """Returns whether more is to come."""
         if message["type"] != "http.request":
             raise Refusal(400, "disconnected", "the client left before it had sent the body")
-        upload.chunks.append(chunk := message["body"])
-        upload.size, self.held_bytes = upload.size + len(chunk), self.held_bytes + len(chunk)
+        chunk = message["body"]
+        upload.chunks.append(chunk)
+        upload.size += len(chunk)
+        self.held_bytes += len(chunk)
         if upload.size > MAX_BODY_BYTES:
             raise _too_large()
         self._uploads[upload] = self._uploads.pop(upload, None)
@@ -68,7 +71,9 @@ class Bodies:
     def _drop(self, upload: _Upload) -> None:
         del self._uploads[upload]
         self.held_bytes -= upload.size
-        upload.chunks, upload.size, upload.is_dropped = [], 0, True
+        upload.chunks = []
+        upload.size = 0
+        upload.is_dropped = True
         if not upload.timeout.expired():
             upload.timeout.reschedule(0)
 
@@ -79,7 +84,8 @@ def _decompressed(body: bytes, encoding: bytes) -> bytes:
         raise Refusal(415, "unsupported_encoding", reason)
     stream = zlib.decompressobj(wbits=16 + zlib.MAX_WBITS)
     with suppress(zlib.error):
-        if len(plain := stream.decompress(body, MAX_BODY_BYTES + 1)) > MAX_BODY_BYTES:
+        plain = stream.decompress(body, MAX_BODY_BYTES + 1)
+        if len(plain) > MAX_BODY_BYTES:
             raise _too_large()
         if stream.eof and not stream.unused_data:
             return plain

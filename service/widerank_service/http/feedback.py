@@ -56,7 +56,9 @@ class FeedbackRoute:
         try:
             if not self._worker.events:
                 raise Refusal(400, "feedback_off", "feedback is not stored: start the service with --log-dir")
-            events = await self._in_turn(self._worker.events, await self._bodies.read(request))
+            events = await self._in_turn(
+                self._worker.events, await self._bodies.read(request.scope, request.receive)
+            )
         except HANDLED as error:
             return refused(self._worker, "/feedback", new_request_id(time.time()), error)
         self._worker.metrics.count_request("/feedback", 200)

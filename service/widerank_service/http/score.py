@@ -2,33 +2,26 @@
 
 import asyncio
 import random
-from dataclasses import dataclass
 from functools import partial
 
 import msgspec
-import numpy as np
-from starlette.requests import Request
 from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
 
 from widerank_core.budget import within_parsing_budget
 from widerank_core.events.records import (
-    LOG_FORMAT,
-    Assignment,
-    Candidate,
-    Impression,
     new_request_id,
     request_clock,
 )
-from widerank_core.ranking.explanations import live_value
-from widerank_core.ranking.messages import ScoreRequest, decode_request
-from widerank_core.ranking.ranking import Ranking, Stopwatch
-from widerank_core.ranking.scorer import Scorer
+from widerank_core.ranking.messages import decode_request
+from widerank_core.ranking.stopwatch import Stopwatch
 from widerank_service.http.admission import Admission
 from widerank_service.http.errors import HANDLED, Refusal, describe, error_response
 from widerank_service.runtime.deployment import Deployment
 from widerank_service.runtime.worker import Worker
 from widerank_service.telemetry import json_logs
 from widerank_service.telemetry.event_log import EventLog
+from widerank_service.telemetry.impressions import Answer, impression_line
 
 _encode = msgspec.json.Encoder().encode
 
@@ -39,117 +32,81 @@ def deployed(worker: Worker) -> Deployment:
     raise Refusal(503, "not_ready", worker.watcher.why_not_ready)
 
 
-@dataclass(slots=True)
-class _Answer:
-    request: ScoreRequest
-    scorer: Scorer
-    assignment: Assignment | None
-    ranking: Ranking
-    shuffled: bool
-    scores: msgspec.Raw
-    is_logged: bool = False
-
-
 class ScoreRoute:
     def __init__(self, worker: Worker, admission: Admission) -> None:
-        self._worker, self._admission = worker, admission
-        self._random = np.random.default_rng()
+        self._worker = worker
+        self._admission = admission
 
-    async def respond(self, request: Request) -> Response:
-        watch, now = Stopwatch(), request_clock()
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        watch = Stopwatch()
+        now = request_clock()
         request_id = new_request_id(now)
         try:
-            answer = await self._admission.run(
-                request, lambda body: within_parsing_budget(partial(self._answer, body, watch, now))
-            )
+            answer = await self._admission.run(scope, receive, partial(self._answer, request_id, now, watch))
         except HANDLED as error:
-            return refused(self._worker, "/score", request_id, error)
-        content = {
-            "request_id": request_id,
-            "model_version": answer.scorer.version,
-            "scores": answer.scores,
-            "unknown_items": answer.ranking.unknown_items,
-        }
-        if (events := self._worker.events) and self._worker.watcher.has_live_features:
-            answer.is_logged = True
-            line = _impression(events, answer, request_id, now)
-            answer.ranking.is_degraded |= not events.write_impression(line, answer.scorer)
-        marks = {"shuffled": answer.shuffled, "degraded": answer.ranking.is_degraded}
-        body = _encode(content | {name: True for name, is_set in marks.items() if is_set})
+            await refused(self._worker, "/score", request_id, error)(scope, receive, send)
+            return
+        events = self._worker.events
+        is_logged = False
+        if events and self._worker.watcher.has_live_features:
+            is_logged = True
+            answer.is_degraded |= not events.write_impression(impression_line(events, answer), answer.scorer)
+        body = _body(answer)
         watch.lap("respond")
-        headers = {"X-Request-Id": request_id, "Server-Timing": f"total;dur={watch.milliseconds}"}
+        headers = [
+            (b"content-type", b"application/json"),
+            (b"content-length", b"%d" % len(body)),
+            (b"x-request-id", request_id.encode()),
+            (b"server-timing", b"total;dur=%a" % watch.milliseconds),
+        ]
         # The event loop writes a response at the end of its turn, so what can wait gets the next turn.
-        asyncio.get_running_loop().call_soon(self._record, answer, request_id, now, watch)
-        return Response(body, 200, headers, "application/json")
+        asyncio.get_running_loop().call_soon(self._record, answer, watch, None if is_logged else events)
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
+        await send({"type": "http.response.body", "body": body})
 
-    def _answer(self, body: bytes, watch: Stopwatch, now: float) -> _Answer:
+    def _answer(self, request_id: str, now: float, watch: Stopwatch, body: bytes) -> Answer:
         watch.lap("queue")
         deployment = deployed(self._worker)
         request = decode_request(body, deployment.live.loaded.separators)
         watch.lap("decode")
         scorer, assignment = deployment.choose(request.context)
-        ranking = scorer.rank(request, watch, now)
-        # Only the returned items change places, so users see the same items, in another order.
-        if shuffled := random.random() < self._worker.settings.shuffle_share:
-            self._random.shuffle(ranking.order)
-        return _Answer(
-            request, scorer, assignment, ranking, shuffled, msgspec.Raw(_encode(ranking.entries()))
-        )
+        shuffle = random.random() < self._worker.settings.shuffle_share
+        ranking = within_parsing_budget(partial(scorer.rank, request, watch, now, shuffle=shuffle))
+        scores = msgspec.Raw(_encode(ranking.entries()))
+        is_degraded = ranking.live.is_degraded
+        return Answer(request_id, now, request, scorer, assignment, ranking, scores, shuffle, is_degraded)
 
-    def _record(self, answer: _Answer, request_id: str, now: float, watch: Stopwatch) -> None:
-        scorer, ranking = answer.scorer, answer.ranking
-        if ranking.is_degraded:
+    def _record(self, answer: Answer, watch: Stopwatch, events: EventLog | None) -> None:
+        """`events` is the log that still lacks the impression."""
+        scorer = answer.scorer
+        if answer.is_degraded:
             self._worker.metrics.degraded.inc()
-        self._worker.metrics.observe(scorer.loaded, ranking, watch.stages)
-        details = {"request_id": request_id, "path": "/score", "status": 200, "version": scorer.version}
-        json_logs.write(
-            "info", "request", details | {"candidates": len(ranking.ids), "ms": watch.milliseconds}
-        )
-        if not answer.is_logged and (events := self._worker.events):
-            events.add_impression(_impression(events, answer, request_id, now), scorer)
+        self._worker.metrics.observe(scorer.loaded, answer.ranking, watch.stages)
+        details = {
+            "request_id": answer.request_id,
+            "path": "/score",
+            "status": 200,
+            "version": scorer.version,
+            "candidates": len(answer.request.candidates),
+            "ms": watch.milliseconds,
+        }
+        json_logs.write("info", "request", details)
+        if events:
+            events.add_impression(impression_line(events, answer), scorer)
 
 
-def _impression(events: EventLog, answer: _Answer, request_id: str, now: float) -> bytes:
-    """With every value that was used, but for those of the catalog's snapshot."""
-    request, spec, ranking, used = answer.request, answer.scorer.spec, answer.ranking, answer.ranking.used
-    assert used
-    order, provenance, context, counters = (
-        ranking.order.tolist(),
-        events.provenance(answer.scorer),
-        dict(used.context),
-        {},
-    )
-    for name, column in used.live.items():
-        if name in spec.item:
-            counters[name] = column.values[ranking.order].tolist()
-        else:
-            context[name] = live_value(column, 0)
-    sent, candidates = used.candidates, list(map(request.candidates.__getitem__, order))
-    for place, row in enumerate(order if sent.changed or sent.columns or request.bids else ()):
-        if sent.columns or request.bids or row in sent.changed:
-            own = own if isinstance(own := candidates[place], Candidate) else Candidate(own)
-            bid = request.bids[row] if request.bids else own.bid
-            candidates[place] = Candidate(own.id, sent.with_changes(row), bid, own.extra)
-    impression = Impression(
-        format=LOG_FORMAT,
-        request_id=request_id,
-        time=now,
-        version=answer.scorer.version,
-        model=provenance.model,
-        catalog=provenance.catalog,
-        top_k=request.top_k if request.top_k is None else len(order),
-        shuffled=answer.shuffled,
-        assignment=answer.assignment,
-        context=context,
-        extra=request.extra,
-        candidates=candidates,
-        scores=answer.scores,
-        counters=counters,
-        degraded=ranking.is_degraded,
-        store=answer.scorer.store_id,
-    )
-    # Inline features are logged as they came, and may have come on several lines.
-    return _encode(impression).replace(b"\n", b" ")
+def _body(answer: Answer) -> bytes:
+    content = {
+        "request_id": answer.request_id,
+        "model_version": answer.scorer.version,
+        "scores": answer.scores,
+        "unknown_items": answer.ranking.unknown_items,
+    }
+    if answer.is_shuffled:
+        content["shuffled"] = True
+    if answer.is_degraded:
+        content["degraded"] = True
+    return _encode(content)
 
 
 def refused(worker: Worker, path: str, request_id: str, error: Exception) -> Response:

@@ -56,7 +56,7 @@ class TableRoute:
                     400, "tables_off", "changes are kept in the log folder: start the service with --log-dir"
                 )
             async with self._turn:
-                body = await self._bodies.read(request)
+                body = await self._bodies.read(request.scope, request.receive)
                 count = await asyncio.to_thread(self._change, body, request.path_params.get("id"))
         except HANDLED as error:
             return refused(self._worker, f"/{self._kind}", new_request_id(time.time()), error)

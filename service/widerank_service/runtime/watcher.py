@@ -13,7 +13,8 @@ from widerank_core.errors import WiderankError
 from widerank_core.features.vocabulary import Vocabularies
 from widerank_core.model.loaded_version import LoadedVersion, from_folder
 from widerank_core.model.parallel import ParallelRunner
-from widerank_core.ranking.scorer import Scorer, declared_in
+from widerank_core.ranking.names import declared_in
+from widerank_core.ranking.scorer import Scorer
 from widerank_core.sources.tables import TableFiles
 from widerank_core.storage.locations import open_storage
 from widerank_core.store.bundle import Bundle

@@ -11,10 +11,10 @@ import numpy as np
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest, multiprocess
 
 from widerank_core.column import Array
+from widerank_core.features.encoder import Encoded, Encoder
 from widerank_core.features.field import MISSING_INDEX, OOV_INDEX
 from widerank_core.model.loaded_version import LoadedVersion
 from widerank_core.ranking.ranking import Ranking
-from widerank_core.sections import Side
 from widerank_service.redis.tables import RedisTables
 from widerank_service.redis.vocabulary_cache import IndexCache
 from widerank_service.telemetry.event_log import EventLog
@@ -29,7 +29,8 @@ class _Observed(NamedTuple):
     loaded: LoadedVersion
     scores: Array
     cached_items: int
-    coverage: dict[Side, Array]
+    context: Encoded | None
+    item_coverage: Array | None
     stages: dict[str, float]
 
 
@@ -37,7 +38,9 @@ class Metrics:
     """A scored request is only noted. `flush` sums them up, several times a second."""
 
     def __init__(self, cache: IndexCache, redis: RedisTables | None, events: EventLog | None) -> None:
-        self._cache, self._redis, self._events = cache, redis, events
+        self._cache = cache
+        self._redis = redis
+        self._events = events
         self._requests = Counter("widerank_requests", "Requests answered", ["path", "status"])
         self._seconds = Histogram("widerank_request_seconds", "Time to answer /score", buckets=_SECONDS)
         self._stages = Histogram(
@@ -79,11 +82,12 @@ class Metrics:
         self._requests.labels(path, status).inc()
 
     def observe(self, loaded: LoadedVersion, ranking: Ranking, stages: dict[str, float]) -> None:
-        coverage: dict[Side, Array] = {}
-        if ranking.context is not None and ranking.item_coverage is not None:
-            coverage["context"] = loaded.model.encoders["context"].coverage(ranking.context)
-            coverage["item"] = ranking.item_coverage
-        self._unsummed.append(_Observed(loaded, ranking.scores, ranking.cached_items, coverage, stages))
+        inputs = ranking.inputs
+        context = inputs.context if inputs else None
+        coverage = inputs.items.coverage if inputs else None
+        self._unsummed.append(
+            _Observed(loaded, ranking.scores, ranking.cached_items, context, coverage, stages)
+        )
 
     def flush(self) -> None:
         with self._lock:
@@ -106,23 +110,25 @@ class Metrics:
         self._caches.labels("item", "miss").inc(sum(len(request.scores) for request in observed) - hits)
 
     def _sum_coverage(self, observed: list[_Observed]) -> None:
-        groups: dict[tuple[LoadedVersion, Side], list[Array]] = {}
-        for request in observed:
-            for side, states in request.coverage.items():
-                groups.setdefault((request.loaded, side), []).append(states)
-        for (loaded, side), parts in groups.items():
-            by_feature = np.concatenate(parts).T.copy()
-            for feature, states in zip(loaded.model.encoders[side].features, by_feature, strict=True):
-                missing, unknown = (
-                    int(np.count_nonzero(states == row)) for row in (MISSING_INDEX, OOV_INDEX)
+        for loaded in {request.loaded for request in observed}:
+            own = [request for request in observed if request.loaded is loaded]
+            contexts = [request.context for request in own if request.context is not None]
+            items = [request.item_coverage for request in own if request.item_coverage is not None]
+            if contexts:
+                encoders = loaded.model.encoders
+                self._count_states(
+                    encoders["context"], encoders["context"].coverage(Encoded.concat(contexts))
                 )
-                for state, count in (
-                    ("missing", missing),
-                    ("unknown", unknown),
-                    ("known", len(states) - missing - unknown),
-                ):
-                    if count:
-                        self._values.labels(feature, state).inc(count)
+                self._count_states(encoders["item"], np.concatenate(items))
+
+    def _count_states(self, encoder: Encoder, coverage: Array) -> None:
+        for feature, states in zip(encoder.features, coverage.T.copy(), strict=True):
+            missing = int(np.count_nonzero(states == MISSING_INDEX))
+            unknown = int(np.count_nonzero(states == OOV_INDEX))
+            counts = {"missing": missing, "unknown": unknown, "known": len(states) - missing - unknown}
+            for state, count in counts.items():
+                if count:
+                    self._values.labels(feature, state).inc(count)
 
     def _copy_totals(self) -> None:
         """From the parts that count for themselves, and know nothing of Prometheus."""

@@ -93,7 +93,7 @@ def statistic_importances(
     def loss(*numbers: int) -> float:
         counts = _ShuffledCounts(model.counts.keys, model.counts.counts, numbers)
         return Evaluator(
-            OnnxModel(model.sessions, model.layout, model.vocabularies, counts).logits, position_logits
+            OnnxModel(model.graphs, model.layout, model.vocabularies, counts).logits, position_logits
         ).loss(rows)
 
     usual = loss()

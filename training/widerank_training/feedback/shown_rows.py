@@ -21,6 +21,7 @@ from widerank_core.features.vocabulary import find
 from widerank_core.io.names import find_column
 from widerank_core.sources.resolver import (
     Resolver,
+    Sources,
     Supplied,
     as_time,
     by_name,
@@ -126,13 +127,8 @@ class ShownRows:
             (self._item_extra.get(key), self._for_each_item(self._request_extra.get(key))) for key in keys
         )
         times = Supplied(self._times) if name in self._columns.clocks else None
-        return [
-            self._resolver.inline.get(name),
-            context,
-            *chain(*extras),
-            self._resolver.from_catalog(name),
-            times,
-        ]
+        stored = Sources(table=self._resolver.from_catalog(name), clock=times)
+        return [self._resolver.inline.get(name), context, *chain(*extras), *stored]
 
     def _for_each_item(self, by_ranking: Supplied | None) -> Supplied | None:
         if not by_ranking or by_ranking.rows is None:

@@ -21,6 +21,10 @@ BOOLEANS = dict.fromkeys(["true", "t", "yes", "y", "1"], 1.0) | dict.fromkeys(
 class BooleanField(Field):
     kind: str = "boolean"
 
+    @property
+    def steps(self) -> Array:
+        return np.arange(2.0)
+
     def indices(self, values: Array) -> Array:
         return counted_indices(values)
 

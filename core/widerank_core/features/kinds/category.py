@@ -6,10 +6,11 @@ import unicodedata
 from collections.abc import Sequence
 from datetime import date
 from decimal import Decimal
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import groupby
 from typing import Annotated, Any, ClassVar, Self
 
+import msgspec
 import numpy as np
 import pydantic
 from pydantic import BeforeValidator, model_validator
@@ -31,6 +32,7 @@ _MAY_BE_ROUNDED = re.compile(rb"e\+|[.,][0-9]+e")
 DATABASE_NULL = "\\N"
 _PRINTABLE_ASCII = bytes(range(32, 127))
 _SHORT_TEXT = 64
+_FLOAT_OR_NONE = {float, type(None)}
 _LARGEST_EXACT_FLOAT = 2**53
 
 
@@ -238,8 +240,15 @@ def category_keys(values: Sequence[Any]) -> Array:
     """The 64-bit hash of each value's category."""
     texts = _already_canonical(values) if len(values) > 4 else None
     if texts is None:
-        texts = [text.encode(errors="surrogatepass") for text in each(category, values)]
+        texts = each(_float_text if set(map(type, values)) <= _FLOAT_OR_NONE else _text, values)
     return byte_keys(texts)
+
+
+def _text(value: object) -> bytes:
+    return category(value).encode(errors="surrogatepass")
+
+
+_float_text = lru_cache(4096)(_text)  # A dataframe sends a column of codes with gaps as floats.
 
 
 def _already_canonical(values: Sequence[Any]) -> list[bytes] | None:
@@ -247,7 +256,10 @@ def _already_canonical(values: Sequence[Any]) -> list[bytes] | None:
     try:
         joined = "\n".join(values)
     except TypeError:
-        if not set(map(type, values)) <= {int, str, type(None)}:
+        types = set(map(type, values))
+        if types == {int}:
+            return msgspec.json.encode(list(values))[1:-1].split(b",")
+        if not types <= {int, str, type(None)}:
             return None
         joined = "\n".join(["" if value is None else str(value) for value in values])
     if not joined.isascii():
@@ -263,6 +275,7 @@ def _already_canonical(values: Sequence[Any]) -> list[bytes] | None:
     if b"\\N" in raw or ((b"+" in raw or b"." in raw or b"," in raw) and _MAY_BE_ROUNDED.search(lowered)):
         return None
     step = MAX_TEXT_CHARACTERS // 2  # A text past the limit would fill a whole step.
-    if any(raw.find(b"\n", at, at + step) < 0 for at in range(0, len(raw) - step, step)):
-        return None
+    for start in range(0, len(raw) - step, step):
+        if raw.find(b"\n", start, start + step) < 0:
+            return None
     return raw.split(b"\n")

@@ -42,6 +42,10 @@ class BucketField(Field):
         """The edges between infinities. NaN sorts past them all."""
         return np.array([-np.inf, *self.edges, np.inf])
 
+    @property
+    def steps(self) -> Array:
+        return self.bounds[:-1]
+
     @cached_property
     def index_by_place(self) -> Array:
         return np.array(
@@ -53,9 +57,7 @@ class BucketField(Field):
 
     def describe(self, value: Array, spellings: Spellings) -> str | None:
         low, high = self.bounds[int(self.indices(value)[0]) - FIRST_VALUE_INDEX :][:2]
-        limits = [f"at least {low:g}"] * bool(np.isfinite(low)) + [f"below {high:g}"] * bool(
-            np.isfinite(high)
-        )
+        limits = [f"{side} {at:g}" for side, at in (("at least", low), ("below", high)) if np.isfinite(at)]
         return f"is {' and '.join(limits) or 'any number'}"
 
 

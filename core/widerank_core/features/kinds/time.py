@@ -40,6 +40,7 @@ _ABBREVIATED_ZONES = {"WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST"
 }
 _ZONE_OFFSETS = {"UTC": 0, "GMT": 0} | {name: 3600 * hours for name, hours in _ABBREVIATED_ZONES.items()}
 _LONGEST_TIME = 80
+_HOUR, _DAY, _WEEK = 3600, 86_400, 604_800
 _THURSDAY = 3  # The weekday of 1 January 1970, counted from Monday.
 
 
@@ -67,9 +68,14 @@ Zone = Annotated[str, AfterValidator(_check_zone)]
 
 class HourField(Field):
     kind: str = "hour"
+    period = _WEEK
+
+    @property
+    def steps(self) -> Array:
+        return np.arange(0.0, _WEEK, _HOUR)
 
     def indices(self, values: Array) -> Array:
-        return counted_indices(values // 3600 % 24)
+        return counted_indices(values // _HOUR % 24)
 
     def describe(self, value: Array, spellings: Spellings) -> str | None:
         hour = int(self.indices(value)[0]) - FIRST_VALUE_INDEX
@@ -79,9 +85,14 @@ class HourField(Field):
 class WeekdayField(Field):
     kind: str = "weekday"
     is_main = False
+    period = _WEEK
+
+    @property
+    def steps(self) -> Array:
+        return np.arange(0.0, _WEEK, _DAY)
 
     def indices(self, values: Array) -> Array:
-        return counted_indices((values // 86400 + _THURSDAY) % 7)
+        return counted_indices((values // _DAY + _THURSDAY) % 7)
 
 
 class Time(Feature):
