@@ -6,10 +6,11 @@ from widerank_core.column import Array
 
 # Positions 0 to 99 have a slot each, later ones share the next, and rows without a position take the last.
 POSITION_SLOTS = 102
+_ONE, _LARGEST_EXPONENT = np.array(1.0), np.array(700.0)  # NumPy would convert a scalar on every use.
 
 
 def sigmoid(logits: Array) -> Array:
-    scores: Array = 1 / (1 + np.exp(-np.maximum(logits, -700, dtype=np.float64)))
+    scores: Array = _ONE / (_ONE + np.exp(np.minimum(-np.asarray(logits, np.float64), _LARGEST_EXPONENT)))
     return scores
 
 

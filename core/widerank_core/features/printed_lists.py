@@ -6,6 +6,7 @@ from itertools import islice
 from widerank_core.errors import BadValue, shown
 from widerank_core.limits import MAX_LIST_VALUES, MAX_TEXT_CHARACTERS
 
+PRINTED_ENDS = ("]", "}", ")")
 _QUOTES = ("'", '"')
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _ITEM = re.compile(rf"""{_QUOTED}|[^\s,\[\]'"][^,\[\]]*+""")
@@ -25,7 +26,8 @@ _NOTHING = frozenset({"None", "nan", "NaN", "null", "NULL", "<NA>"})
 
 def printed_items(text: str, separator: str) -> list[str | None] | None:
     """None if the text is no printed list. At most one item more than the limit is read."""
-    if not (text := text.strip()).endswith(("]", "}", ")")):
+    text = text.strip()
+    if not text.endswith(PRINTED_ENDS):
         return None
     text = _in_brackets(text)
     if _SHORTENED.search(text):

@@ -92,10 +92,14 @@ def served_inputs(counts: Array, click_rate: float) -> Array:
 
 def statistic_inputs(rows: Array, clicks: Array, count: Array, click_rate: float) -> Array:
     """From arrays of [n, statistics] to [n, 4 * statistics]."""
-    inputs = np.empty((*rows.shape, STATISTIC_INPUTS), np.float32)
+    shape = len(rows), rows.shape[1] * STATISTIC_INPUTS
+    rows, clicks, count = rows.ravel(), clicks.ravel(), count.ravel()
+    inputs = np.empty((STATISTIC_INPUTS, len(rows)), np.float32)
+    misses = rows - clicks
+    base = log_odds(click_rate)
     for place, prior in enumerate(_PRIOR_ROWS):
-        odds = (clicks + prior * click_rate) / (rows - clicks + prior * (1 - click_rate))
-        inputs[..., place] = (np.log(odds) - log_odds(click_rate)) / _WIDEST_LOG_ODDS
-    inputs[..., 2] = np.log1p(count) / _LARGEST_LOG_COUNT
-    inputs[..., 3] = np.maximum(1 - count, 0)
-    return inputs.clip(-1, 1, out=inputs).reshape(len(rows), rows.shape[1] * STATISTIC_INPUTS)
+        odds = (clicks + prior * click_rate) / (misses + prior * (1 - click_rate))
+        inputs[place] = (np.log(odds) - base) / _WIDEST_LOG_ODDS
+    inputs[2] = np.log1p(count) / _LARGEST_LOG_COUNT
+    inputs[3] = np.maximum(1 - count, 0)
+    return np.ascontiguousarray(np.minimum(np.maximum(inputs, -1), 1).T).reshape(shape)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from itertools import accumulate, pairwise
+from itertools import accumulate, count, pairwise, repeat
 from typing import Protocol
 
 import numpy as np
@@ -13,6 +13,9 @@ from widerank_core.features.field import FIRST_VALUE_INDEX, MISSING_INDEX, OOV_I
 from widerank_core.hashing import MISSING_KEY, digest, text_key
 
 _MOST_MERGED_KEYS, _MOST_INDEXED_KEYS = 2**20, 2**21  # Larger tables stay mapped, and shared between workers.
+_FEW_KEYS = 100
+_MOST_KEYS_IN_A_DICT = 2**18  # About 30 MB.
+_KEYS_AT_ONCE = 10_000  # A dict is built in parts, so that other threads get their turn.
 
 
 @dataclass(slots=True)
@@ -74,7 +77,10 @@ def find(sorted_keys: Array, keys: Array) -> Array:
 
 
 class KeyIndex:
-    """`find` in one array, several times faster: a key's low bits lead straight to most keys' places."""
+    """`find` in one array, several times faster.
+
+    A few keys are found in a dict. Of many, most are found where their low bits lead.
+    """
 
     def __init__(self, sorted_keys: Array) -> None:
         self.keys = sorted_keys
@@ -83,22 +89,34 @@ class KeyIndex:
     def _guesses(self) -> tuple[Array, Array]:
         """By low bits: the place of a key that has them, and whether several have."""
         size = 4 << len(self.keys).bit_length()
-        guesses, low_bits = np.full(size, -1, np.int32), self.keys.view(np.int64) & (size - 1)
-        guesses[low_bits] = places = np.arange(len(self.keys), dtype=np.int32)
+        low_bits = self.keys.view(np.int64) & (size - 1)
+        places = np.arange(len(self.keys), dtype=np.int32)
+        guesses = np.full(size, -1, np.int32)
+        guesses[low_bits] = places
         is_contested = np.zeros(size, bool)
         is_contested[low_bits[guesses[low_bits] != places]] = True
         return guesses, is_contested
 
+    @cached_property
+    def _places(self) -> dict[int, int]:
+        places: dict[int, int] = {}
+        for start in range(0, len(self.keys), _KEYS_AT_ONCE):
+            places.update(zip(self.keys[start : start + _KEYS_AT_ONCE].tolist(), count(start)))
+        return places
+
     def find(self, keys: Array) -> Array:
-        if len(keys) < 100 or not 0 < len(self.keys) <= _MOST_INDEXED_KEYS:
+        if len(keys) <= _FEW_KEYS and len(self.keys) <= _MOST_KEYS_IN_A_DICT:
+            return np.fromiter(map(self._places.get, keys.tolist(), repeat(-1)), np.int64, len(keys))
+        if len(keys) <= _FEW_KEYS or not 0 < len(self.keys) <= _MOST_INDEXED_KEYS:
             return find(self.keys, keys)
         guesses, is_contested = self._guesses
         low_bits = keys.view(np.int64) & (len(guesses) - 1)
         places = guesses.take(low_bits).astype(np.int64)
         (wrong,) = ((self.keys.take(places) != keys) & (places >= 0)).nonzero()
         places[wrong] = -1
-        if len(wrong := wrong.compress(is_contested.take(low_bits.take(wrong)))):
-            places[wrong] = find(self.keys, keys.take(wrong))
+        contested = wrong.compress(is_contested.take(low_bits.take(wrong)))
+        if len(contested):
+            places[contested] = find(self.keys, keys.take(contested))
         return places
 
 
@@ -130,10 +148,8 @@ class MergedVocabularies:
             np.append(np.arange(len(keys)) + FIRST_VALUE_INDEX, MISSING_INDEX) for keys in tables.values()
         ]
         order = tags.argsort()
-        self._index, self._indices = (
-            KeyIndex(tags[order]),
-            np.concatenate([*indices, [OOV_INDEX]])[np.append(order, -1)],
-        )
+        self._index = KeyIndex(tags[order])
+        self._indices = np.concatenate([*indices, [OOV_INDEX]])[np.append(order, -1)]
 
     def lookup(self, query: Query) -> Array:
         indices: Array = self._indices.take(self._index.find(query.tags()))

@@ -67,39 +67,56 @@ class Definition:
 
     def updates(self, outcomes: Outcomes) -> Array:
         """As entries, in the order of the rows. A row without a user adds nothing to a user's state."""
-        keys, amounts = self.keys_of(outcomes.features), outcomes.events[self.event]
+        keys = self.keys_of(outcomes.features)
         owners = self.owners(outcomes.features, keys)
         if isinstance(self.feature, History):
             added = outcomes.features[self.sources[-1]]
-            rows, values = added.owners, added.values
-            owners, terms, counts = (
-                owners[rows],
-                keys.values[rows],
-                (amounts[rows] > 0) & (values != MISSING_KEY),
-            )
+            rows = added.owners
+            owners = owners[rows]
+            terms = keys.values[rows]
+            values = added.values
+            counts = (outcomes.events[self.event][rows] > 0) & (values != MISSING_KEY)
         else:
             amounts = (outcomes.counted_events or outcomes.events)[self.event]
-            pairs = np.stack([outcomes.impressions, amounts], axis=1)[rows := keys.owners]
-            terms, values, counts = keys.values, pack_counts(pairs), pairs.any(axis=1)
+            rows = keys.owners
+            pairs = np.stack([outcomes.impressions, amounts], axis=1)[rows]
+            terms = keys.values
+            values = pack_counts(pairs)
+            counts = pairs.any(axis=1)
         return as_entries(owners, terms, outcomes.times[rows], values).compress(
             counts & (owners != MISSING_KEY), axis=1
         )
 
-    def decay(self, ages: Array) -> Array:
-        if isinstance(self.feature, Counter) and self.feature.half_life:
-            return np.exp2(np.maximum(ages, 0) / -self.feature.half_life)
-        return np.ones(len(ages), bool)
+    @cached_property
+    def half_life(self) -> float | None:
+        return self.feature.half_life if isinstance(self.feature, Counter) else None
+
+    def decayed(self, counts: Array, ages: Array) -> Array:
+        """[n, 2] counts after so many seconds."""
+        return counts * self._decay(ages)[:, None] if self.half_life else counts
+
+    def _decay(self, ages: Array) -> Array:
+        assert self.half_life
+        shares: Array = np.exp2(np.maximum(ages, 0) / -self.half_life)
+        return shares
 
     def kept_share(self, ages: Array) -> Array:
         """What is left of an entry after so many seconds without an update."""
-        share: Array = self.decay(ages) * (ages <= self.spec.live.expiry)
-        return share
+        is_kept: Array = ages <= self.spec.live.expiry
+        return self._decay(ages) * is_kept if self.half_life else is_kept
+
+    def kept(self, counts: Array, ages: Array) -> Array:
+        """The same of [n, 2] counts."""
+        if not self.half_life and ages.max(initial=0) <= self.spec.live.expiry:
+            return counts
+        left: Array = counts * self.kept_share(ages)[:, None]
+        return left
 
     def counts(self, keys: Column, totals: Array) -> Column:
         """A counter's value in each row, from those of its keys."""
         sums = totals if keys.offsets is None else np.add.reduceat(totals, keys.starts)
-        sums = np.maximum(sums, 0, dtype=np.float32)
-        np.minimum(sums[:, 1], sums[:, 0], out=sums[:, 1])
+        sums = np.maximum(sums.astype(np.float32, copy=False), 0)
+        sums[:, 1] = np.minimum(sums[:, 1], sums[:, 0])
         return Column(sums)
 
 

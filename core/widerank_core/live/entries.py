@@ -50,7 +50,8 @@ def places_of(entries: Array, owners: Array) -> Array:
 
 
 def of_owner(entries: Array, owner: np.uint64) -> Array:
-    return entries[:, entries[OWNER].searchsorted(owner) : entries[OWNER].searchsorted(owner, "right")]
+    owners = entries[OWNER]
+    return entries[:, owners.searchsorted(owner) : owners.searchsorted(owner, "right")]
 
 
 def replaced(entries: Array, places: Array, new: Array) -> Array:
@@ -77,4 +78,6 @@ def counter_entries(entries: Array, keys: Array) -> tuple[Array, Array]:
     if not entries.shape[1]:
         return np.zeros(len(keys)), np.zeros((len(keys), 2), np.float32)
     places = find(entries[KEY], keys)
-    return times_of(entries).take(places), unpack_counts(entries[VALUE].take(places) * (places >= 0))
+    values = entries[VALUE].take(places)
+    values[places < 0] = 0
+    return times_of(entries).take(places), unpack_counts(values)

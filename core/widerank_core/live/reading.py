@@ -36,16 +36,18 @@ class Reading:
 
     def counter(self, definition: Definition, keys: Column) -> Column:
         name = definition.name
-        if definition.is_users:
-            times, counts = counter_entries(self._own(name), keys.values)
-        else:
-            times, counts = counter_entries(self.base.of(name), keys.values)
-            if name in self.shared:
-                later, added = counter_entries(self.shared[name], keys.values)
-                later = np.where(added[:, 0] != 0, later, times)
-                # The version's counts have not expired if the key has been in use since.
-                times, counts = later, added + counts * definition.decay(later - times)[:, None]
-        return definition.counts(keys, counts * definition.kept_share(self.now - times)[:, None])
+        entries = self._own(name) if definition.is_users else self.base.of(name)
+        shared = NO_ENTRIES if definition.is_users else self.shared.get(name, NO_ENTRIES)
+        if not entries.shape[1] + shared.shape[1]:  # As for a new user.
+            return Column(np.zeros((len(keys), 2), np.float32))
+        times, counts = counter_entries(entries, keys.values)
+        if shared.shape[1]:
+            later, added = counter_entries(shared, keys.values)
+            later = np.where(added[:, 0] != 0, later, times)
+            # The version's counts have not expired if the key has been in use since.
+            counts = added + definition.decayed(counts, later - times)
+            times = later
+        return definition.counts(keys, definition.kept(counts, self.now - times))
 
 
 class StateSource(Protocol):

@@ -56,7 +56,9 @@ class Graph:
         self.metadata: dict[str, str] = self._session.get_modelmeta().custom_metadata_map
 
     def run(self, offered: dict[str, Any]) -> Arrays:
-        results = self._session.run(self.outputs, {name: offered[name] for name in self.inputs})
+        inputs = {name: offered[name] for name in self.inputs}
+        # The public `run` adds checks for GPUs, at a fifth of a small call's time. So its version is bounded.
+        results = self._session._sess.run(self.outputs, inputs, None)
         return dict(zip(self.outputs, results, strict=True))
 
 

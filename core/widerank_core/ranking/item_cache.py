@@ -12,7 +12,7 @@ from widerank_core.column import Array
 
 _INDEX_BYTES = 150  # What the dict and the ring need per item.
 _SMALL_BYTES = 64
-_FEW_TAGS = 64  # For so few, the dict is quicker than the guesses.
+_FEW_TAGS = 32  # For so few, the dict is quicker than the guesses.
 _PLACES = np.array(2**20 - 1, np.uint64)
 _NONE = np.empty(0, np.int64)
 

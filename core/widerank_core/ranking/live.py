@@ -52,13 +52,11 @@ def add_to_items(live: LiveValues, counters: Sequence[Definition], inputs: Input
     sent = inputs.items.counters
     is_any_sent = not np.isnan(sent).all()
     for place, definition in enumerate(counters):
-        sources = Sources(
-            sent=_sent(sent[:, place]) if is_any_sent else None,
-            live=Supplied(live.reading.counter(definition, definition.keys(keys))),
-        )
-        live.of_items[definition.name] = first_supplied(
-            sources, len(sent), partial(definition.feature.missing, 1)
-        )
+        counts = live.reading.counter(definition, definition.keys(keys))
+        if is_any_sent:
+            sources = Sources(sent=_sent(sent[:, place]), live=Supplied(counts))
+            counts = first_supplied(sources, len(sent), partial(definition.feature.missing, 1))
+        live.of_items[definition.name] = counts
 
 
 def _sent(counts: Array) -> Supplied:

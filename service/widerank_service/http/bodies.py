@@ -11,6 +11,8 @@ from widerank_core.errors import shown
 from widerank_core.limits import MAX_BODY_BYTES
 from widerank_service.http.errors import Refusal, overloaded
 
+HAS_ARRIVED = "widerank.has_arrived"  # In a scope: the protocol has the whole body, which is small.
+SMALL_BODY_BYTES = 65_536
 _HELD_BYTES = 8 * MAX_BODY_BYTES
 _UPLOAD_SECONDS = 30
 # Another Content-Encoding is ignored: some clients name their charset there.
@@ -33,9 +35,15 @@ class Bodies:
     async def read(self, scope: Scope, receive: Receive) -> bytes:
         """Bytes are counted as they arrive, so a chunked body has the same limit."""
         headers = dict(scope["headers"])
-        upload = _Upload(asyncio.timeout(_UPLOAD_SECONDS), [])
         if float(headers.get(b"content-length", 0)) > MAX_BODY_BYTES:
             raise _too_large()
+        # A small body comes with its headers. It then needs no timer, and holds up no other.
+        body = _content(await receive()) if scope.get(HAS_ARRIVED) else await self._upload(receive)
+        encoding = headers.get(b"content-encoding", b"").lower()
+        return _decompressed(body, encoding) if encoding in _COMPRESSIONS else body
+
+    async def _upload(self, receive: Receive) -> bytes:
+        upload = _Upload(asyncio.timeout(_UPLOAD_SECONDS), [])
         try:
             async with upload.timeout:
                 while self._add(upload, await receive()):
@@ -46,15 +54,11 @@ class Bodies:
         finally:
             self._uploads.pop(upload, None)
             self.held_bytes -= upload.size
-        body = b"".join(upload.chunks)
-        encoding = headers.get(b"content-encoding", b"").lower()
-        return _decompressed(body, encoding) if encoding in _COMPRESSIONS else body
+        return b"".join(upload.chunks)
 
     def _add(self, upload: _Upload, message: Message) -> bool:
         """Returns whether more is to come."""
-        if message["type"] != "http.request":
-            raise Refusal(400, "disconnected", "the client left before it had sent the body")
-        chunk = message["body"]
+        chunk = _content(message)
         upload.chunks.append(chunk)
         upload.size += len(chunk)
         self.held_bytes += len(chunk)
@@ -76,6 +80,13 @@ class Bodies:
         upload.is_dropped = True
         if not upload.timeout.expired():
             upload.timeout.reschedule(0)
+
+
+def _content(message: Message) -> bytes:
+    if message["type"] != "http.request":
+        raise Refusal(400, "disconnected", "the client left before it had sent the body")
+    content: bytes = message["body"]
+    return content
 
 
 def _decompressed(body: bytes, encoding: bytes) -> bytes:

@@ -12,6 +12,7 @@ import httptools
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from widerank_core.limits import MAX_HEADER_BYTES
+from widerank_service.http.bodies import HAS_ARRIVED, SMALL_BODY_BYTES
 from widerank_service.http.errors import Refusal, error_response
 
 HEADER_SECONDS = 10
@@ -95,6 +96,7 @@ class BoundedProtocol(HttpToolsProtocol):
     def on_message_complete(self) -> None:
         if not self.parser.should_upgrade():
             super().on_message_complete()
+            self.scope[HAS_ARRIVED] = len(self.cycle.body) <= SMALL_BODY_BYTES  # type: ignore[literal-required]
             if self.cycle.response_complete:  # It was refused before its body had come, and is now idle.
                 self._cancel_timer()
                 self.timeout_keep_alive_task = self.loop.call_later(

@@ -35,9 +35,11 @@ log = logging.getLogger("widerank")
 
 class RotatingFile:
     def __init__(self, folder: Path, most_bytes: int = _ROTATE_BYTES) -> None:
-        self._folder, self._most_bytes = folder, most_bytes
+        self._folder = folder
+        self._most_bytes = most_bytes
         self._path: Path | None = None
-        self._size, self._started = 0, 0.0
+        self._size = 0
+        self._started = 0.0
         self._lock = threading.Lock()
 
     def append(self, lines: bytes, sync: bool = False) -> None:
@@ -48,23 +50,32 @@ class RotatingFile:
                 or self._size >= self._most_bytes
                 or time.time() > self._started + _ROTATE_SECONDS
             ):
-                self._started, self._size = time.time(), 0
+                self._started = time.time()
+                self._size = 0
                 self._path = self._folder / _new_name(self._started)
             path = self._path
             try:
                 if not self._size:
                     self._folder.mkdir(parents=True, exist_ok=True)
-                with path.open("ab") as file:
-                    file.write(lines)
-                    file.flush()
-                    if sync:
-                        os.fsync(file.fileno())
+                _append(path, lines, sync)
                 self._size += len(lines)
             except OSError:
                 self._path = None
                 with suppress(OSError):
                     os.truncate(path, self._size) if self._size else path.unlink()
                 raise
+
+
+def _append(path: Path, content: bytes, sync: bool) -> None:
+    """A buffered file would take three more system calls, on a request's time."""
+    file = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+    try:
+        while content:
+            content = content[os.write(file, content) :]
+        if sync:
+            os.fsync(file)
+    finally:
+        os.close(file)
 
 
 @dataclass(frozen=True)
@@ -138,7 +149,8 @@ class EventLog:
         except OSError as error:
             self._failed(error, 1)
             return False
-        self.written, self._is_failing = self.written + 1, False
+        self.written += 1
+        self._is_failing = False
         self._uncopied.add(scorer)
         return True
 
@@ -148,7 +160,8 @@ class EventLog:
                 "impressions are being lost" if lines else "impressions cannot be written yet",
                 extra={"details": {"reason": error.strerror}},
             )
-        self.unwritten, self._is_failing = self.unwritten + lines, True
+        self.unwritten += lines
+        self._is_failing = True
 
     def flush(self) -> None:
         """What a bucket does not take stays in the queue, as its outages pass."""
@@ -162,7 +175,8 @@ class EventLog:
                     for scorer in {scorer for _, scorer in taken}:
                         self._copy_sources(scorer)
                     self._impressions.append(b"\n".join([*(line for line, _ in taken), b""]))
-                    self.written, self._is_failing = self.written + len(taken), False
+                    self.written += len(taken)
+                    self._is_failing = False
                 except OSError as error:
                     self._failed(error, 0 if self._logs.is_remote else len(taken))
                     if self._logs.is_remote:
@@ -170,7 +184,8 @@ class EventLog:
                 self._taken_bytes += sum(len(self._queue.popleft()[0]) for _ in taken)
 
     def _copy_sources(self, scorer: Scorer) -> None:
-        logs, provenance = self._logs, self.provenance(scorer)
+        logs = self._logs
+        provenance = self.provenance(scorer)
         if scorer.store_id and scorer.store_id not in self._marked_stores:
             logs.write(logs.local / STORES / scorer.store_id, b"")
             self._marked_stores.add(scorer.store_id)

@@ -1,9 +1,12 @@
 """A served ranking's line in the log."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import msgspec
+import numpy as np
 
+from widerank_core.column import Array, Column
 from widerank_core.events.records import LOG_FORMAT, Assignment, Candidate, Impression, ItemId
 from widerank_core.ranking.explanations import live_value
 from widerank_core.ranking.messages import ScoreRequest
@@ -11,6 +14,7 @@ from widerank_core.ranking.ranking import Ranking
 from widerank_core.ranking.scorer import Scorer
 from widerank_service.telemetry.event_log import EventLog
 
+_LARGEST_WHOLE = 2**53
 _encode = msgspec.json.Encoder().encode
 
 
@@ -47,15 +51,20 @@ def impression_line(events: EventLog, answer: Answer) -> bytes:
         extra=request.extra,
         candidates=_returned_candidates(request, ranking),
         scores=answer.scores,
-        counters={
-            name: column.values.take(ranking.order, axis=0).tolist()
-            for name, column in ranking.live.of_items.items()
-        },
+        counters={name: _listed(column, ranking.order) for name, column in ranking.live.of_items.items()},
         degraded=answer.is_degraded,
         store=answer.scorer.store_id,
     )
     # Inline features are logged as they came, and may have come on several lines.
     return _encode(impression).replace(b"\n", b" ")
+
+
+def _listed(counter: Column, order: Array) -> list[Any]:
+    """Whole numbers as integers, which are shorter and far quicker to write."""
+    counts = counter.values.take(order, axis=0)
+    whole = np.minimum(counts, _LARGEST_WHOLE).astype(np.int64)
+    listed: list[Any] = (whole if (whole == counts).all() else counts).tolist()
+    return listed
 
 
 def _returned_candidates(request: ScoreRequest, ranking: Ranking) -> list[ItemId | Candidate]:

@@ -3,6 +3,7 @@
 import logging
 import sys
 import threading
+import time
 import traceback
 from collections import deque
 from contextlib import suppress
@@ -14,19 +15,23 @@ import msgspec
 _MOST_WAITING_LINES = 20_000
 
 # Lines wait here for `flush`, so that a stalled reader of the log cannot stall a request.
-_waiting: deque[bytes] = deque(maxlen=_MOST_WAITING_LINES)
+_waiting: deque[tuple[float, str, str, dict[str, Any]]] = deque(maxlen=_MOST_WAITING_LINES)
 _flushing = threading.Lock()
 
 
 def write(level: str, message: str, details: dict[str, Any]) -> None:
-    line = {"time": datetime.now(UTC), "level": level, "message": message} | details
-    _waiting.append(msgspec.json.encode(line, enc_hook=str) + b"\n")
+    _waiting.append((time.time(), level, message, details))
+
+
+def _line(seconds: float, level: str, message: str, details: dict[str, Any]) -> bytes:
+    line = {"time": datetime.fromtimestamp(seconds, UTC), "level": level, "message": message} | details
+    return msgspec.json.encode(line, enc_hook=str) + b"\n"
 
 
 def flush() -> None:
     if _flushing.acquire(timeout=1):
         with suppress(OSError, ValueError):
-            if lines := [_waiting.popleft() for _ in range(len(_waiting))]:
+            if lines := [_line(*_waiting.popleft()) for _ in range(len(_waiting))]:
                 sys.stderr.buffer.write(b"".join(lines))
                 sys.stderr.buffer.flush()
         _flushing.release()

@@ -1,7 +1,7 @@
 """`categories`: a list of ids or codes. The deep part averages their embeddings; the wide part sums them."""
 
 from collections.abc import Callable, Sequence
-from itertools import chain
+from itertools import chain, repeat
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,12 +11,13 @@ from widerank_core.errors import BadValue
 from widerank_core.features.feature import Cells, each
 from widerank_core.features.field import Spellings
 from widerank_core.features.kinds.category import Category, category, category_keys, most_common
-from widerank_core.features.printed_lists import printed_items
+from widerank_core.features.printed_lists import PRINTED_ENDS, printed_items
 from widerank_core.hashing import MISSING_KEY
 from widerank_core.limits import MAX_LIST_VALUES
 from widerank_core.sections import Name
 
 _EXAMPLE_VALUES = 3
+_MISSING_KEY = int(MISSING_KEY)
 
 
 class Categories(Category):
@@ -36,10 +37,23 @@ class Categories(Category):
     is_id, is_list = False, True
 
     def parse(self, values: Sequence[Any]) -> Column:
-        is_plain = set(map(type, values)) == {list} and max(map(len, values)) <= MAX_LIST_VALUES
+        if len(values) == 1:  # As in a request's context.
+            return _one_list(self.items(values[0]))
+        items, lengths = self._all_items(values)
+        return as_lists(lambda: category_keys(items), lengths)
+
+    def _all_items(self, values: Sequence[Any]) -> tuple[list[Any], Array]:
+        """`items` of each value, end to end, and how many each has. The usual forms are read at once."""
+        types = set(map(type, values))
+        if str in types and types <= {str, type(None)} and len(self.separator) == 1:
+            texts = [value or "" for value in values]
+            joined = self.separator.join(texts)
+            lengths = np.fromiter(map(str.count, texts, repeat(self.separator)), np.int64, len(texts)) + 1
+            if lengths.max() <= MAX_LIST_VALUES and not any(end in joined for end in PRINTED_ENDS):
+                return joined.split(self.separator), lengths
+        is_plain = types == {list} and max(map(len, values)) <= MAX_LIST_VALUES
         lists = values if is_plain else each(self.items, values)
-        lengths = np.fromiter(map(len, lists), np.int64, len(lists))
-        return as_lists(lambda: category_keys(list(chain.from_iterable(lists))), lengths)
+        return list(chain.from_iterable(lists)), np.fromiter(map(len, lists), np.int64, len(lists))
 
     def parse_cells(self, cells: Cells) -> Column:
         if not (flattened := cells.flattened()):
@@ -81,6 +95,17 @@ class Categories(Category):
     @property
     def separators(self) -> tuple[str, ...]:
         return (self.separator,)
+
+
+def _one_list(items: Sequence[Any]) -> Column:
+    try:
+        keys = category_keys(items)
+    except BadValue as error:
+        error.index = 0
+        raise
+    if len(keys) and _MISSING_KEY not in keys.tolist():
+        return Column(keys, np.array([0, len(keys)]))
+    return as_lists(lambda: keys, np.array([len(keys)]))
 
 
 def typical_list(column: Column, spellings: Spellings, rank: int) -> Column:

@@ -31,6 +31,7 @@ _ROUNDED = re.compile(r"-?[0-9](?:[.,][0-9]{1,10}[eE]\+?|[eE]\+)[0-9]+")
 _MAY_BE_ROUNDED = re.compile(rb"e\+|[.,][0-9]+e")
 DATABASE_NULL = "\\N"
 _PRINTABLE_ASCII = bytes(range(32, 127))
+_NEVER_CHANGED = b"abcdefghijklmnopqrstuvwxyz0123456789_-:/#@"
 _SHORT_TEXT = 64
 _FLOAT_OR_NONE = {float, type(None)}
 _LARGEST_EXACT_FLOAT = 2**53
@@ -265,17 +266,27 @@ def _already_canonical(values: Sequence[Any]) -> list[bytes] | None:
     if not joined.isascii():
         return None
     raw = joined.encode()
-    if len(raw.translate(None, _PRINTABLE_ASCII)) != len(values) - 1:
-        return None
-    if b" " in raw and (b" \n" in raw or b"\n " in raw or raw.strip(b" ") != raw):
-        return None
-    lowered = raw.lower()
-    if b".0" in raw or (lowered != raw and (b"true" in lowered or b"false" in lowered)):
-        return None
-    if b"\\N" in raw or ((b"+" in raw or b"." in raw or b"," in raw) and _MAY_BE_ROUNDED.search(lowered)):
+    unusual = raw.translate(None, _NEVER_CHANGED)
+    if unusual != b"\n" * (len(values) - 1) and _may_change(raw, unusual, len(values)):
         return None
     step = MAX_TEXT_CHARACTERS // 2  # A text past the limit would fill a whole step.
     for start in range(0, len(raw) - step, step):
         if raw.find(b"\n", start, start + step) < 0:
             return None
     return raw.split(b"\n")
+
+
+def _may_change(lines: bytes, unusual: bytes, count: int) -> bool:
+    """Whether a rule may apply to one of so many ASCII texts. `unusual` has their characters that could."""
+    if len(unusual.translate(None, _PRINTABLE_ASCII)) != count - 1:
+        return True
+    if b" " in unusual and (b" \n" in lines or b"\n " in lines or lines.strip(b" ") != lines):
+        return True
+    lowered = lines.lower()
+    if (
+        b".0" in lines
+        or b"\\N" in lines
+        or (lowered != lines and (b"true" in lowered or b"false" in lowered))
+    ):
+        return True
+    return (b"+" in unusual or b"." in unusual or b"," in unusual) and bool(_MAY_BE_ROUNDED.search(lowered))
