@@ -3,6 +3,7 @@
 import json
 import os
 import platform
+import resource
 import subprocess
 import time
 from pathlib import Path
@@ -24,6 +25,14 @@ def widerank(*arguments, statuses=(0,), **options):
     if run.returncode not in statuses:
         raise RuntimeError(run.stderr)
     return json.loads(run.stdout)
+
+
+def cpu_seconds(*arguments, **options):
+    """That a command takes."""
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    widerank(*arguments, **options)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
 def train(store, spec, data, *flags, **options):

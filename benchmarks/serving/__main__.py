@@ -4,9 +4,9 @@ import os
 import sys
 
 from benchmarks.common import print_machine
-from benchmarks.serving import costly, interfaces, kinds, latency, live, options, scale
+from benchmarks.serving import costly, interfaces, kinds, latency, live, options, release, scale
 from benchmarks.serving.contenders import OTHER_CPUS
-from benchmarks.serving.workload import SIZES, Requests, trained_store
+from benchmarks.serving.workload import Requests, trained_store
 
 PARTS = {
     "latency": latency.default_size,
@@ -16,7 +16,8 @@ PARTS = {
     "explain": options.explanations,
     "catalog": scale.catalog,
     "vocabulary": scale.vocabulary,
-    "movielens": options.movielens,
+    "release": release.latency,
+    "release-commands": release.commands,
     "python": interfaces.python_beside_http,
     "commands": interfaces.commands,
     "kinds": kinds.main,
@@ -25,9 +26,14 @@ PARTS = {
 }
 
 print_machine()
-for size in SIZES:
-    trained_store(size, "float32")
+asked = sys.argv[1:] or list(PARTS)
+# Training comes first, while it has all the CPUs.
+trained_store("default", "float32")
+if "paper" in asked:
+    trained_store("paper", "float32")
+if {"release", "release-commands"} & set(asked):
+    release.train_models()
 os.sched_setaffinity(0, OTHER_CPUS)
 requests = Requests()
-for name in sys.argv[1:] or PARTS:
+for name in asked:
     PARTS[name](requests)

@@ -62,23 +62,13 @@ def contenders(size, requests):
     The baselines have the trained layers, unless their name says otherwise.
     """
     student, teacher = trained_store(size, "float32"), trained_store(size, "float32", distill=False)
-    bundles = {
-        name: Store(store).bundle(Store(store).live_version())
-        for name, store in (("student", student), ("teacher", teacher))
-    }
-    graphs = {name: WORK / f"{size}-{name}.onnx" for name in bundles}
-    for name, bundle in bundles.items():
-        write_flat_graph(bundle, graphs[name])
-    inputs = encoded_rows(bundles["teacher"], requests)
+    bundle = _live_bundle(teacher)
+    graph = _flat_graph(teacher)
     with ExitStack() as stack:
         redis = stack.enter_context(Redis(cpus=OTHER_CPUS))
 
         def ours(store):
             return stack.enter_context(Service(store, "--redis-url", redis.url, cpus=SERVER_CPU))
-
-        def mlserver(name):
-            server = stack.enter_context(_mlserver(graphs[name]))
-            return Contender(server, "/v2/models/flat/infer", lambda *request: _tensors(inputs(*request)))
 
         service = ours(student)
         yield {
@@ -88,15 +78,32 @@ def contenders(size, requests):
             "Inline, new prices": Contender(service, "/score", requests.changing),
             "Inline, never seen": Contender(service, "/score", requests.never_seen),
             "By id, not distilled": Contender(ours(teacher), "/score", requests.by_id),
-            "MLServer": mlserver("teacher"),
-            "MLServer, distilled": mlserver("student"),
+            "MLServer": stack.enter_context(mlserver_for(teacher, requests)),
+            "MLServer, distilled": stack.enter_context(mlserver_for(student, requests)),
             "Textbook": Contender(
-                stack.enter_context(_textbook(bundles["teacher"], graphs["teacher"], redis)),
+                stack.enter_context(_textbook(bundle, graph, redis)),
                 "/score",
                 requests.inline,
             ),
-            "onnxruntime alone": bare_onnxruntime(graphs["teacher"], inputs),
+            "onnxruntime alone": bare_onnxruntime(graph, encoded_rows(bundle, requests)),
         }
+
+
+@contextmanager
+def mlserver_for(store, requests):
+    inputs = encoded_rows(_live_bundle(store), requests)
+    with _mlserver(_flat_graph(store)) as server:
+        yield Contender(server, "/v2/models/flat/infer", lambda *request: _tensors(inputs(*request)))
+
+
+def _live_bundle(store):
+    return Store(store).bundle(Store(store).live_version())
+
+
+def _flat_graph(store):
+    path = WORK / f"{store.name}.onnx"
+    write_flat_graph(_live_bundle(store), path)
+    return path
 
 
 def _textbook(bundle, graph, redis):

@@ -1,7 +1,6 @@
 """The Python API and the command line, on a small and a large input."""
 
 import json
-import resource
 import shutil
 import tempfile
 import time
@@ -14,7 +13,7 @@ import pyarrow.parquet as pq
 import yaml
 
 from benchmarks.client import Connection
-from benchmarks.common import WORK, print_table, train, widerank
+from benchmarks.common import WORK, cpu_seconds, print_table, train, widerank
 from benchmarks.serving.contenders import SERVER_CPU
 from benchmarks.serving.workload import trained_store
 from testbed.processes import Service
@@ -49,13 +48,6 @@ def python_beside_http(requests):
     print_table(
         "p50 in ms", ["", "Scorer.score", "HTTP, from and to Python objects", "HTTP, bytes alone"], rows
     )
-
-
-def _cpu_seconds(*arguments):
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    widerank(*arguments)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
 def _shop_store():
@@ -104,7 +96,7 @@ def commands(_):
                 "predict, Parquet": ["predict", folder / "log.parquet", "-o", folder / "scored.parquet"],
                 "dataset": ["dataset", folder / "logs", "-o", folder / "day.parquet", "--window", "1s"],
             }.items():
-                seconds = min(_cpu_seconds(*arguments, "--store", store) for _ in range(2))
+                seconds = min(cpu_seconds(*arguments, "--store", store) for _ in range(2))
                 speeds.setdefault(title, []).append(f"{rows / seconds:,.0f}")
     header = ["Rows", *(f"{rows:,}" for rows in _ROWS)]
     print_table("Rows per CPU second, start-up included", header, [[t, *of] for t, of in speeds.items()])
@@ -113,6 +105,6 @@ def commands(_):
         widerank("export", "--store", copy, "--set", "export.distill=false", "--no-promote")
         steps = [["versions"], ["promote", 2], ["rollback"]]
         seconds = np.median(
-            [[_cpu_seconds(*step, "--store", copy) for step in steps] for _ in range(5)], axis=0
+            [[cpu_seconds(*step, "--store", copy) for step in steps] for _ in range(5)], axis=0
         )
     print_table("CPU seconds", [step[0] for step in steps], [[f"{value:.2f}" for value in seconds]])

@@ -3,14 +3,7 @@
 import tempfile
 from functools import partial
 
-import msgspec
-import numpy as np
-import pyarrow.parquet as pq
-
-from benchmarks.client import Connection
 from benchmarks.common import print_table
-from benchmarks.quality.compare import store_of, trained
-from benchmarks.quality.sets import data_sets
 from benchmarks.serving.contenders import ALL_CPUS, SERVER_CPU, Contender
 from benchmarks.serving.latency import in_turns
 from benchmarks.serving.workload import trained_store
@@ -67,33 +60,3 @@ def explanations(requests):
             for count in (10, 100)
         ]
     print_table("Explanations: p50 in ms", ["Candidates", *running], rows)
-
-
-def movielens(_):
-    if not (sets := list(data_sets(["movielens-1m"]))):
-        return
-    store = store_of(sets[0]) if store_of(sets[0]).exists() else trained(sets[0])[0]
-    spec, rows, random = sets[0].spec, pq.read_table(sets[0].test).to_pylist(), np.random.default_rng(0)
-    movies = {
-        row["movie_id"]: {"id": row["movie_id"], "features": {n: row[n] for n in spec["item"]}}
-        for row in rows
-    }
-    candidates, results = np.array(list(movies.values())), []
-    with Service(store, cpus=SERVER_CPU) as service, Connection(service.port) as connection:
-        for count in (200, 1000):
-            answers = []
-            for row in random.integers(len(rows), size=500):
-                context = {name: rows[row][name] for name in spec["context"]}
-                request = {
-                    "context": context,
-                    "candidates": list(random.choice(candidates, count, replace=False)),
-                }
-                answers.append(connection.post(msgspec.json.encode(request)))
-            assert all(answer.status == 200 for answer in answers)
-            results.append(
-                [
-                    f"{count:,}",
-                    "{:.2f} / {:.2f}".format(*np.percentile([a.milliseconds for a in answers], [50, 99])),
-                ]
-            )
-    print_table("MovieLens-1M, with the movies' features inline", ["Candidates", "p50 / p99, ms"], results)

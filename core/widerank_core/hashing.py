@@ -9,7 +9,6 @@ import xxhash
 from widerank_core.column import Array
 
 GOLDEN = np.array(0x9E3779B97F4A7C15, np.uint64)  # NumPy would convert a scalar on every use.
-_MANY_TEXTS = 500  # From so many on, joining their digests is quicker.
 
 
 def text_key(text: str) -> int:
@@ -21,9 +20,7 @@ MISSING_KEY = np.uint64(text_key(""))
 
 def byte_keys(texts: Sequence[bytes]) -> Array:
     """`text_key` of many encoded texts."""
-    if len(texts) < _MANY_TEXTS:
-        return np.fromiter(map(xxhash.xxh3_64_intdigest, texts), np.uint64, len(texts))
-    return np.frombuffer(b"".join(map(xxhash.xxh3_64_digest, texts)), ">u8").astype(np.uint64)
+    return np.fromiter(map(xxhash.xxh3_64_intdigest, texts), np.uint64, len(texts))
 
 
 def scramble(keys: Array) -> Array:

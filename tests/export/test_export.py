@@ -6,6 +6,7 @@ import pytest
 
 from widerank_core.column import Column, take_rows
 from widerank_core.errors import WiderankError
+from widerank_core.features.crosses import keys_for_crosses
 from widerank_core.features.encoder import Encoder
 from widerank_core.features.kinds.category import HashedField
 from widerank_core.features.kinds.number import BucketField, QuantileField
@@ -31,6 +32,8 @@ def layout_for(sides):
         ]
     if len(sides) == 2:
         crosses.append(CrossField(features=("context list", "item list", "item id"), side="pair", size=64))
+        crosses.append(CrossField(features=("context list", "item id"), side="pair", size=50))
+        crosses.append(CrossField(features=("context id", "item number"), side="pair", size=64))
     return Layout.arrange(fields, crosses)
 
 
@@ -96,10 +99,39 @@ def test_the_graphs_compute_the_model(tmp_path, sides, kind):
     assert alone == pytest.approx(together, abs=1e-6)
 
 
+@pytest.mark.parametrize("kind", ["wide", "deep", "both"])
+@pytest.mark.parametrize("sides", [["context"], ["item"], ["context", "item"]], ids="+".join)
+def test_the_request_graph_gives_the_logits_of_the_other_two(tmp_path, sides, kind):
+    layout, weights, rows, logits = model_for(sides, kind)
+    model = Exporter(tmp_path, layout, {}, weights).float32(rows, logits)
+    assert model.graphs.request
+    for count in (1, 37):
+        # Each item comes twice, and must tie with itself.
+        items = np.tile(np.arange(count), 2)
+        pairs = {
+            name: column.take(items if "item" in name else items * 0 + 5) for name, column in rows.items()
+        }
+        context = take_rows(rows, np.array([5]))
+        outputs = model.halves(pairs)[0]
+        found = model.for_context(
+            model.encoders["context"](context, model.vocabularies),
+            keys_for_crosses(model.paired["context"], context),
+            {"item_half": outputs["item_half"], "item_wide": outputs["item_wide"].sum(axis=1, keepdims=True)},
+            keys_for_crosses(model.paired["item"], pairs),
+            {},
+            with_parts=False,
+        )[model.graphs.outcomes["score"]]
+        assert found == pytest.approx(model.logits(pairs), abs=1e-5)
+        assert found[:count].tolist() == found[count:].tolist()
+
+
 def test_int8_weights_cannot_saturate_without_vnni(shared_store):
     graphs = [onnx.load(path) for path in (shared_store / "2").glob("*.onnx")]
     kernels = [
-        onnx.numpy_helper.to_array(t) for g in graphs for t in g.graph.initializer if t.data_type == t.INT8
+        onnx.numpy_helper.to_array(tensor)
+        for graph in graphs
+        for tensor in graph.graph.initializer
+        if tensor.data_type == tensor.INT8 and tensor.name != "embeddings"
     ]
     assert 2 * 255 * max(np.abs(kernel.astype(int)).max() for kernel in kernels) < 2**15
 

@@ -36,6 +36,9 @@ class Cells(Protocol):
     def as_numbers(self) -> Array | None:
         """If the file stores real numbers. A null is NaN."""
 
+    def as_seconds(self, is_utc: bool) -> Array | None:
+        """Since 1970, if all are timestamps or plain ISO 8601. Those without a zone need `is_utc`."""
+
 
 @dataclass(frozen=True)
 class Observed:

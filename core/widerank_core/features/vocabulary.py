@@ -62,16 +62,21 @@ def table_digest(keys: Array) -> str:
     return digest(np.ascontiguousarray(keys, "<u8").data)
 
 
+def search(ordered: Array, values: Array) -> Array:
+    """`searchsorted`. For many values, searching in their order is several times faster."""
+    if len(values) < 256:
+        return ordered.searchsorted(values)
+    order = values.argsort()
+    places = np.empty(len(values), np.int64)
+    places[order] = ordered.searchsorted(values[order])
+    return places
+
+
 def find(sorted_keys: Array, keys: Array) -> Array:
     """The place of each key in a sorted array, or -1."""
     if not len(sorted_keys):
         return np.full(len(keys), -1)
-    if len(keys) < 256:
-        places = sorted_keys.searchsorted(keys)
-    else:  # Searching in order is several times faster than at random.
-        order = keys.argsort()
-        places = np.empty(len(keys), np.int64)
-        places[order] = sorted_keys.searchsorted(keys[order])
+    places = search(sorted_keys, keys)
     places[sorted_keys.take(places, mode="clip") != keys] = -1
     return places
 

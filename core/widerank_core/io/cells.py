@@ -12,6 +12,8 @@ from widerank_core.column import Array, Column
 from widerank_core.errors import BadValue, shown
 from widerank_core.features.feature import Rule, each
 
+_EXACT_SECONDS = 2**53 / 1e6  # Up to here, a float holds every microsecond.
+
 
 @dataclass(frozen=True)
 class ArrowCells:
@@ -27,7 +29,8 @@ class ArrowCells:
             return rule(python_values(cells))
         is_json = isinstance(cells.type, pa.JsonType)
         encoded = (cells.storage if is_json else cells).dictionary_encode(null_encoding="encode")
-        distinct, codes = encoded.dictionary, encoded.indices.to_numpy()
+        distinct = encoded.dictionary
+        codes = encoded.indices.to_numpy()
         try:
             return rule(python_values(cells.type.wrap_array(distinct) if is_json else distinct)).take(codes)
         except BadValue as error:
@@ -46,6 +49,18 @@ class ArrowCells:
     def as_numbers(self) -> Array | None:
         is_plain = pa.types.is_floating(self.array.type) or pa.types.is_integer(self.array.type)
         return self.array.to_numpy(zero_copy_only=False) if is_plain else None
+
+    def as_seconds(self, is_utc: bool) -> Array | None:
+        is_timestamp = pa.types.is_timestamp(self.array.type)
+        has_zone = is_timestamp and self.array.type.tz
+        if not (has_zone or (is_utc and (is_timestamp or pa.types.is_string(self.array.type)))):
+            return None
+        try:
+            times = self.array.cast(pa.timestamp("us", "UTC" if has_zone else None))
+        except pa.ArrowInvalid:
+            return None
+        seconds: Array = times.cast(pa.int64()).to_numpy(zero_copy_only=False) / 1e6
+        return None if (np.abs(seconds) > _EXACT_SECONDS).any() else seconds
 
 
 def python_values(cells: pa.Array) -> list[Any]:

@@ -5,7 +5,7 @@ import numpy as np
 from widerank_core.column import Array, Column
 from widerank_core.features.kinds.categories import as_lists
 from widerank_core.features.kinds.history import History
-from widerank_core.features.vocabulary import find
+from widerank_core.features.vocabulary import KeyIndex, search
 from widerank_core.live.definitions import Definition
 from widerank_core.live.entries import (
     KEY,
@@ -28,11 +28,12 @@ class Timeline:
     def __init__(self, definition: Definition, state: Array, updates: Array) -> None:
         entries = np.concatenate([state, updates], axis=1)
         order = np.lexsort((times_of(entries), entries[KEY]))
-        self._definition, self._entries = definition, entries.take(order, axis=1)
-        self._times, keys = times_of(self._entries), self._entries[KEY]
-        self._since = np.where(
-            order < state.shape[1], -np.inf, self._times
-        )  # The state is known from the start.
+        self._definition = definition
+        self._entries = entries.take(order, axis=1)
+        self._times = times_of(self._entries)
+        keys = self._entries[KEY]
+        # From when each entry is known. The state is known from the start.
+        self._since = np.where(order < state.shape[1], -np.inf, self._times)
         # Each key's entries are one run.
         self._bounds = np.append(
             np.flatnonzero(np.append(True, keys[1:] != keys[:-1])[: len(keys)]), len(keys)
@@ -45,13 +46,16 @@ class Timeline:
         """A prefix sum within each run, with decay. Each pass doubles how far back a total reaches."""
         totals = unpack_counts(self._entries[VALUE]).astype(np.float64)
         shares = self._definition.kept_share(np.diff(self._times, prepend=0)).astype(np.float64)
-        shares[self._bounds[:-1]], reach = 0, 1
+        shares[self._bounds[:-1]] = 0
+        reach = 1
         (open_places,) = shares.nonzero()
         while len(open_places):
-            earlier, share = open_places - reach, shares[open_places]
+            earlier = open_places - reach
+            share = shares[open_places]
             totals[open_places] += totals.take(earlier, axis=0) * share[:, None]
             shares[open_places] = share = share * shares[earlier]
-            open_places, reach = open_places[share > 0], 2 * reach
+            open_places = open_places[share > 0]
+            reach *= 2
         return totals
 
     def values(self, keys: Column, known_before: Array, now: Array) -> Column:
@@ -62,7 +66,8 @@ class Timeline:
             ages = now[places.owners] - self._times[places.values]
             places = places.keep_values(self._definition.kept_share(ages))
             return as_lists(lambda: self._entries[VALUE][places.values], places.lengths)
-        totals, (seen,) = np.zeros((len(stops), 2)), (stops > starts).nonzero()
+        totals = np.zeros((len(stops), 2))
+        (seen,) = (stops > starts).nonzero()
         latest = stops[seen] - 1
         totals[seen] = (
             self._totals[latest]
@@ -72,9 +77,10 @@ class Timeline:
 
     def _known(self, keys: Array, before: Array) -> tuple[Array, Array]:
         """Where each key's run starts, and where its known entries stop."""
-        runs, moments = find(self._entries[KEY][self._bounds[:-1]], keys), np.unique(self._since)
-        by_run_and_time = self._runs * (len(moments) + 1) + moments.searchsorted(self._since)
-        stops = by_run_and_time.searchsorted(runs * (len(moments) + 1) + moments.searchsorted(before))
+        runs = KeyIndex(self._entries[KEY][self._bounds[:-1]]).find(keys)
+        moments, moment_of = np.unique(self._since, return_inverse=True)
+        by_run_and_time = self._runs * (len(moments) + 1) + moment_of
+        stops = search(by_run_and_time, runs * (len(moments) + 1) + search(moments, before))
         return np.where(runs < 0, stops, self._bounds[runs]), stops
 
     def state(self, known_before: float = np.inf) -> Array:

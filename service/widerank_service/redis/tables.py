@@ -28,7 +28,7 @@ from widerank_core.column import Array
 from widerank_core.errors import WiderankError
 from widerank_core.features.field import FIRST_VALUE_INDEX, MISSING_INDEX, OOV_INDEX
 from widerank_core.features.vocabulary import ArrayVocabularies, Query
-from widerank_core.hashing import MISSING_KEY
+from widerank_core.hashing import MISSING_KEY, digest
 from widerank_core.store.bundle import Bundle
 
 PREFIX = "widerank:1:"  # The 1 is the format's version.
@@ -36,7 +36,8 @@ _TABLES = f"{PREFIX}tables"  # The set of all tables.
 _LEASE = f"{PREFIX}lease:"  # A key that expires unless a worker uses that table.
 MOST_KEYS_FOR_REDIS = 100_000  # More at once would hold up both this worker and Redis.
 _KEYS_PER_BUCKET = 16
-_BUCKETS_PER_WRITE = 1_000
+_BUCKETS_AT_ONCE = 1_000
+_INDEX_BYTES = 8
 _SYNC_TIMEOUT = 1.0
 _MISSING_KEY = int(MISSING_KEY)
 FAILURES = (redis.RedisError, OSError)
@@ -96,7 +97,9 @@ class RedisTables:
     """A worker's link to Redis. `sync` loads what Redis lacks, and removes what nobody uses."""
 
     def __init__(self, url: str, timeout: float, lease_seconds: float) -> None:
-        self.url, self._lookups, self._client = url, Channel(url, timeout), connect(url, _SYNC_TIMEOUT)
+        self.url = url
+        self._lookups = Channel(url, timeout)
+        self._client = connect(url, _SYNC_TIMEOUT)
         self._lease_seconds = lease_seconds
         self._users: weakref.WeakSet[RedisVocabularies] = weakref.WeakSet()
         self._syncing = threading.Lock()
@@ -135,6 +138,24 @@ class RedisTables:
             return None
         return answers
 
+    def download(self, table: str, size: int) -> Array | None:
+        """All of a table's keys; None if Redis cannot give them."""
+        if table not in self._present:
+            return None
+        parts = []
+        numbers = range(2 ** _bits(size))
+        try:
+            for first in numbers[::_BUCKETS_AT_ONCE]:
+                buckets: Any = self._client.hmget(
+                    PREFIX + table, list(numbers[first : first + _BUCKETS_AT_ONCE])
+                )
+                parts += [bucket[_INDEX_BYTES:] for bucket in buckets if bucket]
+        except FAILURES as error:
+            self._failed(described(error))
+            return None
+        content = b"".join(parts)
+        return np.frombuffer(content, np.uint64) if digest(content) == table else None
+
     def sync(self) -> None:
         with self._syncing:
             try:
@@ -144,7 +165,8 @@ class RedisTables:
                 if isinstance(error, redis.OutOfMemoryError):  # That passes, and is no wrong setting.
                     self.was_usable = True
                 else:
-                    self._healthy_since, self.is_unreachable = None, True
+                    self._healthy_since = None
+                    self.is_unreachable = True
                     self._disconnect()
 
     def _disconnect(self) -> None:
@@ -181,7 +203,9 @@ class RedisTables:
         self.is_unreachable = False
         if self.problem:
             log.info("redis is usable")
-        self._present, self.problem, self.was_usable = frozenset(owners), None, True
+        self._present = frozenset(owners)
+        self.problem = None
+        self.was_usable = True
         for user in users:
             user.close_files()
 
@@ -190,17 +214,18 @@ class RedisTables:
         count = 2 ** _bits(len(keys))
         lowest = np.arange(count, dtype=np.uint64) << np.uint64(63 - _bits(len(keys))) << np.uint64(1)
         bounds = np.append(keys.searchsorted(lowest), len(keys))
-        for first in range(0, count, _BUCKETS_PER_WRITE):
-            cuts = bounds[first : first + _BUCKETS_PER_WRITE + 1].tolist()
+        for first in range(0, count, _BUCKETS_AT_ONCE):
+            cuts = bounds[first : first + _BUCKETS_AT_ONCE + 1].tolist()
             fields: dict[Any, bytes] = {
-                first + n: (start + FIRST_VALUE_INDEX).to_bytes(8, "little")
+                first + n: (start + FIRST_VALUE_INDEX).to_bytes(_INDEX_BYTES, "little")
                 + keys[start : cuts[n + 1]].tobytes()
                 for n, start in enumerate(cuts[:-1])
             }
             self._client.hset(PREFIX + table, mapping=fields)
 
     def _renew_leases(self, tables: Collection[str]) -> None:
-        pipeline, milliseconds = self._client.pipeline(transaction=False), int(1000 * self._lease_seconds)
+        pipeline = self._client.pipeline(transaction=False)
+        milliseconds = int(1000 * self._lease_seconds)
         for table in tables:
             pipeline.pexpire(_LEASE + table, milliseconds)  # Unlike the other two, it works in a full Redis.
             pipeline.set(_LEASE + table, 1, px=milliseconds)
@@ -223,7 +248,8 @@ class RedisTables:
     def _failed(self, problem: str) -> None:
         if problem != self.problem:
             log.error("redis cannot be used", extra={"details": {"reason": problem}})
-        self._present, self.problem = frozenset(), problem
+        self._present = frozenset()
+        self.problem = problem
         self.errors += 1
 
 
@@ -255,7 +281,8 @@ class RedisVocabularies:
     """One version's tables. They stay in Redis for as long as some worker holds such an object."""
 
     def __init__(self, tables: RedisTables, bundle: Bundle) -> None:
-        self._redis, self.bundle = tables, bundle
+        self._redis = tables
+        self.bundle = bundle
         self.sizes = {
             field.table: field.size - FIRST_VALUE_INDEX for field in bundle.manifest.layout.vocabularies
         }
@@ -266,7 +293,8 @@ class RedisVocabularies:
             return self._from_files(query)
         asked = [(table, keys.tolist(), 64 - _bits(self.sizes[table])) for table, keys in query.by_table()]
         wanted = [(table, list({key >> shift for key in keys})) for table, keys, shift in asked]
-        if (answers := self._redis.fetch(wanted)) is None:
+        answers = self._redis.fetch(wanted)
+        if answers is None:
             self._redis.fallbacks += 1
             return self._from_files(query)
         indices = []
@@ -274,6 +302,13 @@ class RedisVocabularies:
             by_number = dict(zip(numbers, buckets, strict=True))
             indices += [_index_in(by_number[key >> shift], key) for key in keys]
         return np.array(indices, np.int64)
+
+    def whole(self, table: str) -> Array:
+        keys = self._redis.download(table, self.sizes[table])
+        if keys is None:
+            self._redis.fallbacks += 1
+            return self.bundle.vocabulary(table)
+        return keys
 
     def _from_files(self, query: Query) -> Array:
         files = self._files

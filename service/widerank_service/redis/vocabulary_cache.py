@@ -1,4 +1,4 @@
-"""A bounded cache of vocabulary indices. Tables are named by their content, so it cannot go stale."""
+"""A worker's caches of the vocabularies in Redis. Tables are named by their content, so none goes stale."""
 
 import threading
 from itertools import accumulate, compress
@@ -6,10 +6,21 @@ from itertools import accumulate, compress
 import numpy as np
 
 from widerank_core.column import Array
-from widerank_core.features.vocabulary import Query, Vocabularies
-from widerank_service.redis.tables import MOST_KEYS_FOR_REDIS
+from widerank_core.features.vocabulary import Query, Vocabularies, in_memory
+from widerank_service.redis.tables import MOST_KEYS_FOR_REDIS, RedisVocabularies
 
 _PROBES = 4
+
+
+class WholeVocabularies:
+    """A copy of all of a version's tables, so that no request has to ask Redis."""
+
+    def __init__(self, source: RedisVocabularies) -> None:
+        self._source = source  # Holding it keeps the tables in Redis, for the workers that start later.
+        self._copy = in_memory({table: source.whole(table) for table in source.sizes})
+
+    def lookup(self, query: Query) -> Array:
+        return self._copy.lookup(query)
 
 
 class IndexCache:
@@ -36,7 +47,8 @@ class IndexCache:
                 indices[absent] = -1
                 indices[absent[which]] = self._indices[nearby[which, probe]]
             absent = np.flatnonzero(indices < 0)
-            self.hits, self.misses = self.hits + len(tags) - len(absent), self.misses + len(absent)
+            self.hits += len(tags) - len(absent)
+            self.misses += len(absent)
         return indices.astype(np.int64), absent
 
     def put(self, tags: Array, indices: Array) -> None:
@@ -58,7 +70,8 @@ class CachedVocabularies:
     """Asks its source once per call, and only for what the cache lacks."""
 
     def __init__(self, cache: IndexCache, source: Vocabularies) -> None:
-        self._cache, self._source = cache, source
+        self._cache = cache
+        self._source = source
 
     def lookup(self, query: Query) -> Array:
         if len(query.keys) > MOST_KEYS_FOR_REDIS:  # They would only flush the cache.

@@ -24,7 +24,7 @@ from widerank_service.live.embedded import EmbeddedStore
 from widerank_service.live.served import ServedState
 from widerank_service.redis.state_store import RedisStateStore
 from widerank_service.redis.tables import RedisTables
-from widerank_service.redis.vocabulary_cache import CachedVocabularies, IndexCache
+from widerank_service.redis.vocabulary_cache import CachedVocabularies, IndexCache, WholeVocabularies
 from widerank_service.runtime.deployment import Deployment
 from widerank_service.runtime.settings import NEEDS_LOG_DIR, STATE_FOLDER, ServerSettings
 
@@ -37,7 +37,8 @@ log = logging.getLogger("widerank")
 
 class ModelWatcher:
     def __init__(self, settings: ServerSettings) -> None:
-        self._settings, self.store = settings, Store(settings.store)
+        self._settings = settings
+        self.store = Store(settings.store)
         self._scratch = Path(os.environ[STATE_FOLDER])
         self.logs = (
             open_storage(settings.any_log_dir, self._scratch / "logs") if settings.any_log_dir else None
@@ -106,7 +107,8 @@ class ModelWatcher:
             problem = str(error) if isinstance(error, WiderankError | OSError) else repr(error)
             if problem != self.problem:
                 log.error("refused what the store names", extra={"details": {"reason": problem}})
-            self.problem, self._retry_at = problem, time.monotonic() + _RETRY_SECONDS
+            self.problem = problem
+            self._retry_at = time.monotonic() + _RETRY_SECONDS
 
     def _load(self, state: StoreState) -> None:
         if state.live is None:
@@ -121,7 +123,8 @@ class ModelWatcher:
                 self._swap(Deployment(self._load_scorer(state.history[-2], state)))
             raise
         try:
-            trial, experiment = None, state.experiment
+            experiment = state.experiment
+            trial = None
             if experiment:
                 trial = (
                     live if experiment.version == state.live else self._load_scorer(experiment.version, state)
@@ -141,13 +144,15 @@ class ModelWatcher:
 
     def _load_scorer(self, version: int, state: StoreState) -> Scorer:
         """Reuses what is loaded already."""
-        bundle, files = self.store.bundle(version), self.store.tables(state, self.logs)
-        loaded, live = None, None
+        bundle = self.store.bundle(version)
+        files = self.store.tables(state, self.logs)
+        loaded = live = None
         for scorer in self._deployment.scorers if self._deployment else ():
             if scorer.loaded.bundle == bundle:
                 if scorer.tables.files == files:
                     return scorer
-                loaded, live = scorer.loaded, scorer.state
+                loaded = scorer.loaded
+                live = scorer.state
         if self.redis and self.redis.problem:
             self.redis.sync()
         loaded = loaded or LoadedVersion(bundle, version, self._vocabularies)
@@ -159,7 +164,8 @@ class ModelWatcher:
             live.store_id = state.id
             live.catalog = scorer.tables.items
             self._build(live)
-        filled, deadline = scorer.items.fill_cache(0), time.monotonic() + _WARM_SECONDS
+        filled = scorer.items.fill_cache(0)
+        deadline = time.monotonic() + _WARM_SECONDS
         while filled is not None and time.monotonic() < deadline:
             filled = scorer.items.fill_cache(filled)
         if filled is not None:
@@ -195,21 +201,17 @@ class ModelWatcher:
         """At half speed, to leave room for requests; and no longer than the scorer serves."""
         swapped_by = time.monotonic() + _RETRY_SECONDS
         while filled is not None:
-            started, filled = time.monotonic(), scorer.items.fill_cache(filled)
+            started = time.monotonic()
+            filled = scorer.items.fill_cache(filled)
             time.sleep(time.monotonic() - started)
             if started > swapped_by and not (self._deployment and scorer in self._deployment.scorers):
                 return
 
     def _vocabularies(self, bundle: Bundle) -> Vocabularies:
-        """Those that fit in the cache are held whole, and then need no look-up in Redis.
-
-        With live features, a request's one round trip is for the state, on which its look-ups depend.
-        """
-        values = sum(field.size for field in bundle.manifest.layout.vocabularies)
-        if (
-            not self.redis
-            or bundle.manifest.spec.live_features
-            or values <= self._settings.vocabulary_cache_entries
-        ):
+        """With a Redis they come from there. Those that fit in the cache are fetched whole, and only once."""
+        if not self.redis:
             return from_folder(bundle)
-        return CachedVocabularies(self.index_cache, self.redis.vocabularies(bundle))
+        in_redis = self.redis.vocabularies(bundle)
+        if sum(in_redis.sizes.values()) <= self._settings.vocabulary_cache_entries:
+            return WholeVocabularies(in_redis)
+        return CachedVocabularies(self.index_cache, in_redis)

@@ -9,6 +9,7 @@ from testbed.processes import by_id
 from tests.support import SHOP, cli, predictions, same_scores, save, shop_request, shop_spec, train
 from widerank import BadRequest, Scorer
 from widerank_core.model.parallel import ParallelRunner
+from widerank_core.ranking.messages import as_request
 from widerank_core.store.store import Store
 
 
@@ -182,3 +183,10 @@ def test_columns_give_bids_and_name_their_mistakes(scorer):
     ]:
         with pytest.raises(BadRequest, match=message):
             scorer.score({}, candidates, **fields)
+
+
+def test_shuffling_moves_only_the_returned_items(scorer):
+    request = as_request(shop_request(items=range(60), top_k=20))
+    best = scorer.rank(request).order.tolist()
+    shuffled = scorer.rank(request, shuffle=True).order.tolist()
+    assert shuffled != best and sorted(shuffled) == sorted(best)

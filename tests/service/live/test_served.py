@@ -17,6 +17,8 @@ from tests.logs import LogWriter
 from tests.support import SHOP, cli, predictions, quick, run_dataset, same_scores, save, save_spec, train
 from widerank import Scorer
 from widerank.shop import LIVE_SPEC
+from widerank_core.store.store import Store
+from widerank_service.redis.tables import PREFIX
 
 THIN = ["timestamp", "user_id", "item_id", "clicked"]
 ITEMS = [f"i{number}" for number in range(8)]
@@ -222,3 +224,9 @@ def test_it_needs_a_log_folder_but_python_does_not(store):
     assert by_id(known) != by_id(told)
     inline = [{"id": "i1", "features": {"taste": counts}} for counts in ([50, 0], [50, 45])]
     assert by_id(scorer.score({}, inline[:1]))["i1"] < by_id(scorer.score({}, inline[1:]))["i1"]
+
+
+def test_a_live_model_s_vocabularies_are_in_redis_too(store, tmp_path, redis):
+    tables = Store(store).bundle(1).vocabulary_tables()
+    with Service(store, "--log-dir", tmp_path / "logs", "--redis-url", redis.url):
+        assert tables and {f"{PREFIX}{table}".encode() for table in tables} <= redis.tables()

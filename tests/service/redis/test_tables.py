@@ -14,7 +14,7 @@ from tests.support import cli, same_scores, shop_request
 from widerank import Scorer
 from widerank_core.features.vocabulary import ArrayVocabularies, Query
 from widerank_core.store.store import Store
-from widerank_service.redis.tables import MOST_KEYS_FOR_REDIS, RedisTables
+from widerank_service.redis.tables import MOST_KEYS_FOR_REDIS, PREFIX, RedisTables
 
 NO_CACHE = ("--vocabulary-cache-entries", 1, "--redis-timeout-ms", 500)
 
@@ -190,3 +190,33 @@ def test_a_huge_look_up_reads_the_files(shared_store, redis):
     count = MOST_KEYS_FOR_REDIS + 1
     found = link.vocabularies(bundle).lookup(Query((table,), [count], np.resize(keys, count)))
     assert (found[: len(keys)].tolist(), link.round_trips) == (list(range(2, len(keys) + 2)), 0)
+
+
+def test_under_default_flags_redis_holds_the_vocabularies(shared_store, redis):
+    bundle = Store(shared_store).bundle(Store(shared_store).live_version())
+    expected = {f"{PREFIX}{table}".encode() for table in bundle.vocabulary_tables()}
+    with Service(shared_store, "--redis-url", redis.url) as service:
+        assert redis.tables() == expected
+        assert redis.client.info("commandstats")["cmdstat_hmget"]["calls"] >= len(expected)
+        check_scores(service, shared_store)
+        redis.client.flushall()
+        check_scores(service, shared_store)
+        wait_for(lambda: redis.tables() == expected)
+        for name in ("fallbacks", "round_trips"):
+            assert service.metric(f"widerank_redis_{name}_total") == 0
+
+
+@pytest.mark.parametrize("fault", [None, "changed", "lost", "down"])
+def test_a_whole_table_comes_from_redis_unless_that_is_unsound(shared_store, redis, fault):
+    bundle = Store(shared_store).bundle(1)
+    link = RedisTables(redis.url, 5, 15)
+    vocabularies = link.vocabularies(bundle)
+    table = max(vocabularies.sizes, key=vocabularies.sizes.get)
+    if fault == "changed":
+        redis.client.hset(PREFIX + table, "0", bytes(19))
+    elif fault == "lost":
+        redis.client.unlink(PREFIX + table)
+    elif fault == "down":
+        redis.kill()
+    assert vocabularies.whole(table).tolist() == bundle.vocabulary(table).tolist()
+    assert link.fallbacks == bool(fault)

@@ -16,7 +16,7 @@ from pydantic import AfterValidator
 
 from widerank_core.column import Array, Column
 from widerank_core.errors import BadValue, shown, suggestion
-from widerank_core.features.feature import Feature, Observed, each
+from widerank_core.features.feature import Cells, Feature, Observed, each
 from widerank_core.features.field import FIRST_VALUE_INDEX, Field, Spellings, counted_indices
 from widerank_core.features.kinds.category import category, trimmed
 from widerank_core.features.kinds.number import MISSING_WORDS, NUMBER, Number, numbers
@@ -107,6 +107,10 @@ class Time(Feature):
 
     def parse(self, values: Sequence[Any]) -> Column:
         return Column(times(values, self.format, ZoneInfo(self.zone) if self.zone else UTC))
+
+    def parse_cells(self, cells: Cells) -> Column:
+        seconds = None if self.format else cells.as_seconds(is_utc=not self.zone)
+        return cells.apply(self.parse) if seconds is None else Column(seconds)
 
     def fields(self, observed: Observed) -> list[Field]:
         return [observed.field(HourField, 24), observed.field(WeekdayField, 7)]
