@@ -16,7 +16,7 @@ from widerank_core.store.store import Store
 
 COUNTS = (10, 200, 1000, 5000)
 BUDGET_MS = 10
-STAGES = ("queue", "decode", "parse", "items", "encode", "predict", "page", "respond")
+STAGES = ("queue", "decode", "parse", "items", "lookup", "halves", "pairs", "rank", "respond")
 _ROUNDS, _MOST_PER_ROUND, _SECONDS_PER_ROUND = 10, 50, 0.1
 _RATE_CANDIDATES, _RATE_SECONDS = 200, 3
 _OURS = ("By id", "By id, new prices", "Inline", "Inline, new prices", "Inline, never seen")

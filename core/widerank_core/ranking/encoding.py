@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from widerank_core.column import Table, row_count
+from widerank_core.column import Array, Table, row_count
 from widerank_core.errors import BadRequest
 from widerank_core.features.crosses import term_counts
 from widerank_core.features.encoder import Encoded
@@ -27,11 +27,19 @@ class Inputs:
     terms: int  # Of the crosses with a list.
 
 
-def encode(loaded: LoadedVersion, context: Context, items: Items, pending: PendingItems) -> Inputs:
+@dataclass(slots=True)
+class LookedUp:
+    """The vocabularies' answers."""
+
+    of_context: Array
+    of_items: Array
+    terms: int  # Of each side's own crosses with a list.
+
+
+def look_up(loaded: LoadedVersion, context: Context, pending: PendingItems) -> LookedUp:
     model = loaded.model
     crosses = loaded.list_crosses
     uncached = pending.to_compute
-
     terms = 0
     if crosses["context"]:
         terms = _add_terms(terms, crosses["context"], context.row.table(loaded.spec.context), 1)
@@ -41,11 +49,16 @@ def encode(loaded: LoadedVersion, context: Context, items: Items, pending: Pendi
         terms = _add_terms(terms, crosses["item"], uncached, row_count(uncached))
         query += model.encoders["item"].query(uncached)
     indices = model.vocabularies.lookup(query)
+    return LookedUp(indices[:of_context], indices[of_context:], terms)
 
-    encoded, context_keys = model.context_encoder.encode(context.row, indices[:of_context])
-    outputs = items.complete(pending, indices[of_context:])
-    item_keys = outputs.cross_keys(model.paired["item"])
-    terms = _add_terms(terms, crosses["pair"], context_keys | item_keys, len(outputs.half))
+
+def encode(
+    loaded: LoadedVersion, context: Context, items: Items, pending: PendingItems, found: LookedUp
+) -> Inputs:
+    encoded, context_keys = loaded.model.context_encoder.encode(context.row, found.of_context)
+    outputs = items.complete(pending, found.of_items)
+    item_keys = outputs.cross_keys(loaded.model.paired["item"])
+    terms = _add_terms(found.terms, loaded.list_crosses["pair"], context_keys | item_keys, len(outputs.half))
     return Inputs(encoded, context_keys, outputs, item_keys, terms)
 
 

@@ -18,7 +18,7 @@ from widerank_core.model.loaded_version import LoadedVersion
 from widerank_core.model.parallel import ParallelRunner
 from widerank_core.ranking.candidates import read_candidates
 from widerank_core.ranking.context import ContextResolver
-from widerank_core.ranking.encoding import encode
+from widerank_core.ranking.encoding import encode, look_up
 from widerank_core.ranking.explanations import explain
 from widerank_core.ranking.items import Items
 from widerank_core.ranking.live import add_to_context, add_to_items
@@ -134,12 +134,14 @@ class Scorer:
         watch.lap("state")
         pending = self.items.resolve(candidates, self.declared, now, request.explain)
         watch.lap("items")
-        inputs = encode(self.loaded, context, self.items, pending)
-        watch.lap("encode")
+        found = look_up(self.loaded, context, pending)
+        watch.lap("lookup")
+        inputs = encode(self.loaded, context, self.items, pending, found)
+        watch.lap("halves")
         add_to_items(live, self.items.counters, inputs)
         watch.lap("state")
         predictions = predict(self.loaded, self._runner, inputs, live.of_items, request.explain)
-        watch.lap("predict")
+        watch.lap("pairs")
         values = values_of(candidates, predictions)
         order = page_of(candidates, values, request.top_k, shuffle)
 
@@ -149,7 +151,7 @@ class Scorer:
             ranking.explanations = explain(
                 self.loaded, self.tables, ranking, pending.to_compute, predictions.outputs
             )
-        watch.lap("page")
+        watch.lap("rank")
         return ranking
 
     def replay_probes(self) -> None:
