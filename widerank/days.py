@@ -88,7 +88,9 @@ class DaysFolder:
 
     def _ends_by_version(self, store: Store, cursor: float) -> dict[int, float]:
         """One that the old job made ends where the last file before its making does."""
-        found, ends, live = {}, [cursor, *self._ends().values()], store.live_version()
+        found = {}
+        ends = [cursor, *self._ends().values()]
+        live = store.live_version()
         for version in store.versions():
             with suppress(DamagedStore):
                 manifest = store.manifest(version)

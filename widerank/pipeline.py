@@ -99,8 +99,10 @@ def _recent_manifests(store: Store) -> list[Manifest]:
 
 def _describe(run: Run, trained: Trained) -> Bundle:
     """Give the trained model a manifest. What depends on the exported graphs is still empty."""
-    spec, prepared = run.spec, trained.prepared
-    plan, sample = prepared.plan, prepared.sample
+    spec = run.spec
+    prepared = trained.prepared
+    plan = prepared.plan
+    sample = prepared.sample
     manifest = Manifest(
         created=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
         spec=spec,

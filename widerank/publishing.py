@@ -52,7 +52,8 @@ def publish(store: Store, trained: Bundle, spec: Spec) -> int:
 
 
 def _write_version(folder: Path, trained: Bundle, spec: Spec) -> tuple[Bundle, Report]:
-    state, manifest = TrainingState.of(trained), trained.manifest
+    state = TrainingState.of(trained)
+    manifest = trained.manifest
     test_rows = state.sample("test", spec)
     model, student = _export(folder, trained, spec, test_rows)
     logits = Evaluator(model.logits, manifest.position_logits).logits(test_rows)
@@ -81,21 +82,20 @@ def _warn_without_signal(evidence: Evidence, logits: Array) -> None:
 
 def _export(folder: Path, trained: Bundle, spec: Spec, test_rows: Table) -> tuple[OnnxModel, tuple[int, ...]]:
     """Also returns the student's layers, if one is served."""
-    state, manifest, tables = TrainingState.of(trained), trained.manifest, trained.vocabulary_tables()
-    weights, validation = served_weights(trained), state.sample("validation", spec)
+    state = TrainingState.of(trained)
+    manifest = trained.manifest
+    tables = trained.vocabulary_tables()
+    weights = served_weights(trained)
+    validation = state.sample("validation", spec)
     write_vocabularies(folder, tables)
     (counts := CountTable.load(trained.folder)).save(folder)
     LiveState.load(trained.folder).save(folder)
-    teacher, training = (
-        Teacher(spec, manifest.layout, tables, counts, weights),
-        state.sample("training", spec),
-    )
+    teacher = Teacher(spec, manifest.layout, tables, counts, weights)
+    training = state.sample("training", spec)
 
     def export(weights: Weights[Array]) -> OnnxModel:
-        exporter, rows = (
-            Exporter(folder, manifest.layout, tables, weights),
-            slice_rows(validation, 0, _PARITY_ROWS),
-        )
+        exporter = Exporter(folder, manifest.layout, tables, weights)
+        rows = slice_rows(validation, 0, _PARITY_ROWS)
         model = exporter.float32(rows, tensorflow_logits(manifest.layout, tables, counts, weights, rows))
         if spec.export.precision == "float32":
             return model

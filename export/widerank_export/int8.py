@@ -57,6 +57,7 @@ def quantised(model: onnx.ModelProto, sample: Arrays) -> onnx.ModelProto:
     with tempfile.TemporaryDirectory() as folder:
         source, result = Path(folder, "float32.onnx"), Path(folder, "int8.onnx")
         onnx.save(model, source)
+        disabled = logging.root.manager.disable
         logging.disable(logging.WARNING)  # It advises a pre-processing that these graphs do not need.
         try:
             quantization.quantize_static(
@@ -72,7 +73,7 @@ def quantised(model: onnx.ModelProto, sample: Arrays) -> onnx.ModelProto:
                 reduce_range=True,
             )
         finally:
-            logging.disable(logging.NOTSET)
+            logging.disable(disabled)
         model = onnx.load(result)
     del model.graph.input[len(model.graph.input) - len(tables) :]
     model.graph.initializer.extend(tables)

@@ -31,7 +31,8 @@ def _tied_runs(labels: Array, scores: Array, weights: Array, groups: Array) -> t
     order = np.arange(len(scores)) if (scores[:-1] >= scores[1:]).all() else (-scores).argsort()
     if most := groups.max():  # Short integers are sorted by radix.
         order = order[groups[order].astype(np.min_scalar_type(most)).argsort(kind="stable")]
-    scores, groups = scores[order], groups[order]
+    scores = scores[order]
+    groups = groups[order]
     starts = np.flatnonzero(np.append(True, (scores[1:] != scores[:-1]) | (groups[1:] != groups[:-1])))
     positive, negative = (np.add.reduceat((weights * side)[order], starts) for side in (labels, 1 - labels))
     return groups[starts], positive, negative
@@ -95,10 +96,14 @@ def group_metrics(labels: Array, scores: Array, weights: Array, keys: Array) -> 
     known = keys != MISSING_KEY
     if not known.any():
         return {"groups": 0, "group_auc": None, "ndcg": None}
-    labels, scores, weights = labels[known], scores[known], weights[known]
+    labels = labels[known]
+    scores = scores[known]
+    weights = weights[known]
     groups = np.unique(keys[known], return_inverse=True)[1]
-    aucs, ndcgs = aucs_by_group(labels, scores, weights, groups), ndcgs_by_group(labels, scores, groups)
-    sizes, mixed = np.bincount(groups, weights), ~np.isnan(aucs)
+    aucs = aucs_by_group(labels, scores, weights, groups)
+    ndcgs = ndcgs_by_group(labels, scores, groups)
+    sizes = np.bincount(groups, weights)
+    mixed = ~np.isnan(aucs)
     return {
         "groups": int(mixed.sum()),
         "group_auc": float(np.average(aucs[mixed], weights=sizes[mixed])) if mixed.any() else None,
@@ -108,7 +113,8 @@ def group_metrics(labels: Array, scores: Array, weights: Array, keys: Array) -> 
 
 def shift_to_click_rate(logits: Array, labels: Array, weights: Array) -> float:
     """What to add to the logits so that the mean score is the click rate."""
-    total, shift = weights.sum(dtype=np.float64) + 1e-12, 0.0
+    total = weights.sum(dtype=np.float64) + 1e-12
+    shift = 0.0
     for _ in range(20):
         rate, mean = np.clip(
             [weights @ labels / total, weights @ sigmoid(logits + shift) / total], 1e-9, 1 - 1e-9
@@ -123,7 +129,8 @@ def logistic_fit(
     values: Array, offsets: Array, labels: Array, weights: Array, penalties: Array
 ) -> tuple[float, float]:
     """The a and b that make `offsets + a + b * values` the likeliest logits, under L2 penalties."""
-    inputs, found = np.stack([np.ones(len(values)), values]), np.zeros(2)
+    inputs = np.stack([np.ones(len(values)), values])
+    found = np.zeros(2)
 
     def loss(at: Array) -> float:
         return float(weights @ log_losses(labels, offsets + at @ inputs) + penalties @ at**2 / 2)
@@ -165,7 +172,8 @@ def measure(
 ) -> Metrics:
     """`as_shown` are the logits at the rows' positions, for the log loss and the calibration alone."""
     order = (-logits).argsort()  # Once, for all the metrics that rank.
-    labels, weights = labels[order], weights[order]
+    labels = labels[order]
+    weights = weights[order]
     scores = sigmoid(logits[order])
     as_shown = (logits if as_shown is None else as_shown)[order]
     probabilities = sigmoid(as_shown)

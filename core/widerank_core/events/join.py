@@ -94,7 +94,8 @@ class Joined:
 
 class Join:
     def __init__(self, folders: Sequence[Storage], period: Period) -> None:
-        self.period, self.folders = period, folders
+        self.period = period
+        self.folders = folders
         self.counts = Counter(dict.fromkeys(COUNTED, 0))
         self.models: dict[str, ServedModel] = {}  # In the order of their last use, like `catalogs`.
         self.catalogs: list[str] = []
@@ -186,7 +187,9 @@ class Join:
                     continue
                 self.counts["rankings" if items else "rankings_without_shown_items"] += 1
                 if items:
-                    impression.candidates, impression.scores, impression.counters = [], msgspec.Raw(), {}
+                    impression.candidates = []
+                    impression.scores = msgspec.Raw()
+                    impression.counters = {}
                     yield Joined(impression, items, length)
 
 

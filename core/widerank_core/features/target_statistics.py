@@ -93,7 +93,9 @@ def served_inputs(counts: Array, click_rate: float) -> Array:
 def statistic_inputs(rows: Array, clicks: Array, count: Array, click_rate: float) -> Array:
     """From arrays of [n, statistics] to [n, 4 * statistics]."""
     shape = len(rows), rows.shape[1] * STATISTIC_INPUTS
-    rows, clicks, count = rows.ravel(), clicks.ravel(), count.ravel()
+    rows = rows.ravel()
+    clicks = clicks.ravel()
+    count = count.ravel()
     inputs = np.empty((STATISTIC_INPUTS, len(rows)), np.float32)
     misses = rows - clicks
     base = log_odds(click_rate)

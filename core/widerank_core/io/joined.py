@@ -100,7 +100,9 @@ def _loosely(text: str) -> str:
 
 class JoinedFile(LogFile):
     def __init__(self, log: LogFile, tables: Sequence[SideTable]) -> None:
-        self._log, self.path, self.decimal = log, log.path, log.decimal
+        self._log = log
+        self.path = log.path
+        self.decimal = log.decimal
         self.columns, self.types = list(log.columns), list(log.types)
         self._joined: dict[int, tuple[SideTable, int]] = {}
         for table in tables:

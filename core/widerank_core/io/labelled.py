@@ -56,7 +56,8 @@ def outcome_sources(spec: Spec, events: dict[str, str]) -> dict[str, Source]:
     The label's column holds its event. Another event needs a column of its own name.
     """
     assert spec.time
-    label, sources = spec.label, {TIME: labelled_sources(spec)[TIME]}
+    label = spec.label
+    sources = {TIME: labelled_sources(spec)[TIME]}
 
     def clicks(cells: ArrowCells) -> Column:
         return Number().parse_cells(cells) if label.out_of else cells.apply(partial(labels, label))
@@ -153,13 +154,12 @@ def _position_origins(files: Sequence[LogFile], source: Source) -> list[int]:
     """Whether each file counts positions from 0 or from 1. One that does not show it goes with the others."""
 
     def origin(file: LogFile) -> int | None:
-        lowest, highest = np.inf, -np.inf
+        lowest = np.inf
+        highest = -np.inf
         for batch in read_batches(file, {POSITION: source}) if file.find(source.column) is not None else ():
             positions = batch.table[POSITION].values
-            lowest, highest = (
-                np.fmin.reduce(positions, initial=lowest),
-                np.fmax.reduce(positions, initial=highest),
-            )
+            lowest = np.fmin.reduce(positions, initial=lowest)
+            highest = np.fmax.reduce(positions, initial=highest)
             if lowest == 0:
                 return 0
         return 1 if lowest == 1 < highest else None

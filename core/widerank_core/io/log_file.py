@@ -33,8 +33,10 @@ class LogFile(ABC):
     def __init__(self, path: Path, columns: list[str], types: list[pa.DataType]) -> None:
         own = set(map(folded, columns))
         partitions = {name: value for name, value in partitions_of(path).items() if folded(name) not in own}
-        self.path, self._partition_values = path, list(partitions.values())
-        self.columns, self.types = [*columns, *partitions], types + [pa.string()] * len(partitions)
+        self.path = path
+        self._partition_values = list(partitions.values())
+        self.columns = [*columns, *partitions]
+        self.types = types + [pa.string()] * len(partitions)
 
     @abstractmethod
     def _own_batches(self, places: Sequence[int]) -> Iterator[list[pa.Array]]: ...

@@ -20,13 +20,15 @@ _FILE = "FROM read_parquet($1, hive_partitioning = false)"
 
 class ParquetFile(LogFile):
     def __init__(self, path: Path) -> None:
-        self.path, self._pattern = path, glob.escape(str(path.absolute()))
+        self.path = path
+        self._pattern = glob.escape(str(path.absolute()))
         with self._reading() as connection:
             schema = connection.sql(f"{_FILE} LIMIT 0", params=[self._pattern]).to_arrow_table().schema
             metadata = pq.read_schema(path).metadata or {}
         self.decimal = "," if metadata.get(DECIMAL_KEY) == b"," else "."
         self.holds_impressions = _PERIOD_KEY in metadata
-        columns, types = schema.names, schema.types
+        columns = schema.names
+        types = schema.types
         self._routes = [[place] for place in range(len(columns))]  # A column's place, then its fields'.
         for name, kind, route in zip(columns, types, self._routes, strict=True):  # They grow as we go.
             for place, field in enumerate(kind if pa.types.is_struct(kind) else ()):

@@ -68,7 +68,8 @@ def read_batches(
     read = range(len(file.columns)) if all_columns else sorted(set(places.values())) or [0]
     first_row = 0
     for arrays in _rebatched(file.batches(read)):
-        cells, table = dict(zip(read, arrays, strict=True)), {}
+        cells = dict(zip(read, arrays, strict=True))
+        table = {}
         for name, source in sources.items():
             try:
                 column = cells[places[name]] if name in places else pa.nulls(len(arrays[0]))
@@ -91,6 +92,7 @@ def _rebatched(batches: Iterable[list[pa.Array]]) -> Iterator[list[pa.Array]]:
 
     for parts in batched(batches, fullness, 1):
         arrays = list(map(pa.concat_arrays, zip(*parts, strict=True)))
-        rows, size = len(arrays[0]), sum(array.nbytes for array in arrays)
+        rows = len(arrays[0])
+        size = sum(array.nbytes for array in arrays)
         step = max(1, rows * _BATCH_BYTES // max(size, 1))
         yield from ([array.slice(start, step) for array in arrays] for start in range(0, rows, step))

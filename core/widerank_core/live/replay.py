@@ -77,13 +77,16 @@ class Replay:
 
     def _read(self, paths: Sequence[Path], start: LiveState) -> tuple[Array, bool]:
         """Returns a sorted sample of the times, and whether the files hold the state's last rows again."""
-        spec, events = self._spec, {definition.event for definition in self._definitions}
+        spec = self._spec
+        events = {definition.event for definition in self._definitions}
         names = [*source_features(spec), *filter(None, [spec.item_id])]
         names += [str(spec.user_id)] if len(self._ignored_users) else []
         sources = {name: Source(name, spec.features[name].parse_cells) for name in names}
         sources |= outcome_sources(spec, {event: _EVENT + event for event in events})
         (self._folder / "rows").touch()
-        rows, times, is_overlap = 0, [np.empty(0)], False
+        rows = 0
+        times = [np.empty(0)]
+        is_overlap = False
         for file in open_logs(paths, spec, sources):
             # A request may state any time, but it was not served later than this.
             latest = (file.holds_impressions and self._served_until) or np.inf
@@ -125,11 +128,14 @@ class Replay:
 
     def _fold(self, stretches: list[Path], start: LiveState, since: float) -> LiveState:
         served_until = self._served_until
-        folds, has_started, end = [_Fold(d, NO_ENTRIES) for d in self._definitions], False, start
+        folds = [_Fold(d, NO_ENTRIES) for d in self._definitions]
+        has_started = False
+        end = start
         with progress_bar(len(stretches)) as show:
             for number, path in enumerate(stretches):
                 table = read_table(path)
-                first, last = table[TIME].values.min(), float(table[TIME].values.max())
+                first = table[TIME].values.min()
+                last = float(table[TIME].values.max())
                 if first >= since and not has_started:
                     # The service found the state current when it first served it.
                     pause = (
@@ -137,10 +143,8 @@ class Replay:
                         if served_until and not start.is_served and np.isfinite(first + start.end)
                         else 0
                     )
-                    folds, has_started = (
-                        [_Fold(d, _later(start.of(d.name), pause)) for d in self._definitions],
-                        True,
-                    )
+                    folds = [_Fold(d, _later(start.of(d.name), pause)) for d in self._definitions]
+                    has_started = True
                 outcomes = self._outcomes(table)
                 values = {fold.definition.name: fold.advance(outcomes) for fold in folds}
                 _append_by(
@@ -162,7 +166,8 @@ class Replay:
 
     def _outcomes(self, table: Table) -> Outcomes:
         """A row without a time or a label adds nothing."""
-        times, impressions = table[TIME].values, table[IMPRESSIONS].values
+        times = table[TIME].values
+        impressions = table[IMPRESSIONS].values
         impressions = np.where(np.isfinite(times), np.nan_to_num(impressions), 0)
         events = {
             name.removeprefix(_EVENT): np.nan_to_num(c.values) * (impressions > 0)
@@ -182,14 +187,18 @@ class _Fold:
     """One feature's state, and the updates that the delay still hides."""
 
     def __init__(self, definition: Definition, state: Array) -> None:
-        self.definition, self._state, self._pending = definition, state, NO_ENTRIES
+        self.definition = definition
+        self._state = state
+        self._pending = NO_ENTRIES
 
     def advance(self, outcomes: Outcomes) -> Column:
         """The rows' values."""
-        definition, keys = self.definition, self.definition.keys_of(outcomes.features)
+        definition = self.definition
+        keys = self.definition.keys_of(outcomes.features)
         updates = np.concatenate([self._pending, definition.updates(outcomes)], axis=1)
         owners = np.unique(np.append(updates[OWNER], definition.owners(outcomes.features, keys)))
-        places, known_before = places_of(self._state, owners), outcomes.times - definition.spec.live.delay
+        places = places_of(self._state, owners)
+        known_before = outcomes.times - definition.spec.live.delay
         timeline = Timeline(definition, self._state.take(places, axis=1), updates)
         if np.isfinite(settled := known_before.max()):
             self._state = replaced(self._state, places, timeline.state(settled))
@@ -206,7 +215,8 @@ class _Values:
     """Hands out one feature's values, a batch at a time."""
 
     def __init__(self, definition: Definition, parts: Iterator[Column]) -> None:
-        self._feature, self._parts = definition.feature, parts
+        self._feature = definition.feature
+        self._parts = parts
         self._left = self._feature.missing(0)
 
     def parse(self, cells: ArrowCells) -> Column:

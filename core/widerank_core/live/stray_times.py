@@ -39,7 +39,8 @@ class StrayTimes:
         hours, counts = np.array(sorted(self._rows_by_hour.items())).T
         later_rows = counts.sum() - counts.cumsum()[:-1]  # After each gap.
         first = counts.cumsum().searchsorted(_FEW * counts.sum())  # Early strays do no harm.
-        hours, later_rows = hours[first:], later_rows[first:]
+        hours = hours[first:]
+        later_rows = later_rows[first:]
         gaps = np.diff(hours)
         usual_gaps = np.maximum.accumulate(np.append(0, gaps))[:-1]
         is_long = gaps > np.clip(hours[:-1] - hours[0], _SHORTEST_GAP, _SURE_GAP)

@@ -190,7 +190,8 @@ class Items:
         encoder = self._model.encoders["item"]
         encoded = encoder.encode(items, count, indices)
         outputs = self._model.side("item", encoded, self._runner, self._loaded.item_cost)
-        half, wide = outputs["item_half"], outputs["item_wide"]
+        half = outputs["item_half"]
+        wide = outputs["item_wide"]
         if not is_explained:
             wide = np.einsum("ij->i", wide, dtype=np.float64).astype(np.float32)[:, None]
         keys = keys_for_crosses(self._model.paired["item"], items).values()

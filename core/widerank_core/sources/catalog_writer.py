@@ -109,7 +109,8 @@ def add_columns(
     if kind == "items" and (features := catalog_features(spec)):
         lacking = [name for name in features if not catalog.has(item_stem(spec, name))]
         if lacking or not catalog.has(raw_items_stem(spec)):
-            snapshot, item_id = _Snapshot(catalog, kind, locate), str(spec.item_id)
+            snapshot = _Snapshot(catalog, kind, locate)
+            item_id = str(spec.item_id)
             order = snapshot.order_by(item_id)
             for name in lacking:
                 catalog.add(item_stem(spec, name), snapshot.parsed(name, features[name]).take(order))
@@ -117,7 +118,8 @@ def add_columns(
 
 
 def _add_profiles(catalog: Catalog, spec: Spec, snapshot: "_Snapshot") -> None:
-    user, (keys, profiles) = str(spec.user_id), user_stems(spec)
+    user = str(spec.user_id)
+    (keys, profiles) = user_stems(spec)
     order = snapshot.order_by(user)
     features = {name: feature for name, feature in profile_features(spec).items() if snapshot.has(name)}
     for name in features.keys() - {user}:
@@ -128,7 +130,8 @@ def _add_profiles(catalog: Catalog, spec: Spec, snapshot: "_Snapshot") -> None:
 
 class _Snapshot:
     def __init__(self, catalog: Catalog, kind: TableKind, locate: Callable[[int], str] | None) -> None:
-        self._kind, self._title = kind, "the catalog" if kind == "items" else "the table of users"
+        self._kind = kind
+        self._title = "the catalog" if kind == "items" else "the table of users"
         self._locate = locate or (lambda row: f"{self._title}'s row {row + 1}")
         try:
             self._file = pq.ParquetFile(catalog.items_file)
@@ -165,7 +168,8 @@ class _Snapshot:
 
     def as_json(self, id_feature: str, features: dict[str, Feature], order: Array) -> Column:
         """Each row's bytes, without its id."""
-        names, parts = [name for name in features if name != id_feature], []
+        names = [name for name in features if name != id_feature]
+        parts = []
         for ids, *arrays in zip(*map(self.cells, [id_feature, *names]), strict=True):
             rows = _as_objects(dict(zip(names, arrays, strict=True)), features, self.decimal)
             parts.append(

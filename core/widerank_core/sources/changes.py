@@ -75,7 +75,8 @@ class ChangedRows:
 
     def __init__(self, id_feature: str, features: dict[str, Feature], files: Sequence[Path]) -> None:
         self._features = {name: feature for name, feature in features.items() if name != id_feature}
-        self._offsets, self._reading = dict.fromkeys(files, 0), threading.Lock()
+        self._offsets = dict.fromkeys(files, 0)
+        self._reading = threading.Lock()
         self._separators = {text.encode() for feature in features.values() for text in feature.separators}
         self.rows: dict[int, ChangedRow] = {}
         self.refresh()

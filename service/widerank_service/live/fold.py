@@ -40,8 +40,12 @@ class Fold:
     ) -> None:
         """`store_id` is the model store's. Other stores' rankings do not count."""
         self._store_id = store_id
-        self._version, self._catalog, self._store, self._tail = version, catalog, store, tail
-        self._settings, self._since = version.spec.live, first_ranking_time(version)
+        self._version = version
+        self._catalog = catalog
+        self._store = store
+        self._tail = tail
+        self._settings = version.spec.live
+        self._since = first_ranking_time(version)
         store.begin()
         head, progress = store.get([records.HEAD, records.PROGRESS])
         self._is_fresh = not head
@@ -61,7 +65,8 @@ class Fold:
     def advance(self) -> bool:
         """Returns whether that was all of the log."""
         lines = self._tail.read(self._progress.cursor, _LINES_AT_ONCE)
-        self._progress.clock, start = max([self._progress.clock, *(line.time for line in lines)]), 0
+        self._progress.clock = max([self._progress.clock, *(line.time for line in lines)])
+        start = 0
         for place, line in enumerate(lines):
             if isinstance(line, ChangeBatch):
                 self._fold(lines[start:place])
@@ -109,7 +114,8 @@ class Fold:
         }
         if times and self.head.pause is None:
             self.head.pause = min(times.values()) - self._version.live_state.end
-        rows, fields = OutcomeRows(), [records.RANKING + name.encode() for name in times]
+        rows = OutcomeRows()
+        fields = [records.RANKING + name.encode() for name in times]
         for (name, time), field, stored in zip(times.items(), fields, self._get(fields), strict=True):
             record = records.decode_ranking(stored) if stored else RankingRecord(time)
             counted = len(record.events) if record.line else None
@@ -117,7 +123,8 @@ class Fold:
                 record, events.get(name, ())
             )
             if (ranking := served.get(name)) and not record.line:
-                record.line, record.needs_views = ranking.line, self._needs_views
+                record.line = ranking.line
+                record.needs_views = self._needs_views
             elif not arrivals:
                 continue
             self.changes[field] = encode(record)
@@ -127,7 +134,9 @@ class Fold:
 
     def _note(self, record: RankingRecord, events: Sequence[tuple[int, Event]]) -> list[tuple[int, float]]:
         """Adds the events that are new and in time. Returns the order and the time of each."""
-        known, arrivals, before = set(record.events), [], _kinds(record)
+        known = set(record.events)
+        arrivals = []
+        before = _kinds(record)
         for order, event in events:
             if (
                 pair := (event.id, event.event)
@@ -135,7 +144,8 @@ class Fold:
                 known.add(pair)
                 record.events.append(pair)
                 arrivals.append((order, event.time))
-        after, progress = _kinds(record), self._progress
+        after = _kinds(record)
+        progress = self._progress
         progress.clicked_rankings += (CLICK in after) - (CLICK in before)
         progress.clicked_with_views += ({CLICK, VIEW} <= after) - ({CLICK, VIEW} <= before)
         if progress.clicked_rankings > _MOST_CLICKED_RANKINGS:  # So that it follows a frontend that changes.
@@ -152,12 +162,11 @@ class Fold:
         users = np.unique(np.concatenate([NO_ENTRIES[OWNER], *(new[OWNER] for new in updates.values())]))
         fields = list(map(records.user_field, users.tolist()))
         stored = [content and records.decode_user(content) for content in self._get(fields)]
-        new_users, written = (
-            users[[not record for record in stored]],
-            [UserRecord(self._progress.clock, {}) for _ in fields],
-        )
+        new_users = users[[not record for record in stored]]
+        written = [UserRecord(self._progress.clock, {}) for _ in fields]
         for definition, new in updates.items():
-            name, base = definition.name, self._version.live_state.of(definition.name)
+            name = definition.name
+            base = self._version.live_state.of(definition.name)
             parts = [
                 records.unpack(r.entries[name], user)
                 for user, r in zip(users, stored, strict=True)
@@ -198,7 +207,8 @@ class Fold:
         """Looks at twice as many fields as this fold writes, and removes those that have expired."""
         if self._is_fresh:
             return
-        progress, settings = self._progress, self._settings
+        progress = self._progress
+        settings = self._settings
         progress.sweep, found = self._store.scan(progress.sweep, _FEWEST_SWEPT + 2 * len(self.changes))
         users = []
         for field in found.keys() - self.changes.keys():

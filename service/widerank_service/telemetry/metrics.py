@@ -132,7 +132,9 @@ class Metrics:
 
     def _copy_totals(self) -> None:
         """From the parts that count for themselves, and know nothing of Prometheus."""
-        cache, redis, events = self._cache, self._redis, self._events
+        cache = self._cache
+        redis = self._redis
+        events = self._events
         totals = {self._caches.labels("vocabulary", "hit"): cache.hits}
         totals[self._caches.labels("vocabulary", "miss")] = cache.misses
         if redis:

@@ -54,7 +54,9 @@ _LARGE_LOG_ROWS = 300_000
 
 
 def prepare(run: Run, workers: int) -> None:
-    spec, prepared, previous = run.spec, run.prepared, run.previous
+    spec = run.spec
+    prepared = run.prepared
+    previous = run.previous
     log = Log.read(spec, _scratch(prepared), _earlier_state(run), partial(is_validation_stale, run))
     for remark in log.remarks:
         say(remark)
@@ -76,7 +78,9 @@ def prepare_refit(
     run: Run, trial: PreparedData, statistics: Sequence[Members], with_validation: bool, workers: int
 ) -> None:
     """The same again with what the `trial` chose, and perhaps with its validation rows to train on."""
-    spec, prepared, previous = run.spec, run.prepared, run.previous
+    spec = run.spec
+    prepared = run.prepared
+    previous = run.previous
     shutil.rmtree(prepared.folder, ignore_errors=True)
     log = Log.read(spec, _scratch(prepared), _earlier_state(run), None)
     if trial.plan.data.tested_on_validation_files:
@@ -117,7 +121,9 @@ def _encode(
     workers: int,
 ) -> Plan:
     """Write the vocabularies, the statistics' table and the shards."""
-    spec, prepared, scratch = run.spec, run.prepared, run.prepared.folder / "parsed"
+    spec = run.spec
+    prepared = run.prepared
+    scratch = run.prepared.folder / "parsed"
     tables = {table_digest(keys): keys for keys in _vocabularies(spec, counts).values()}
     write_vocabularies(prepared.trained, tables)
     frequencies = {name: of_feature.vocabulary(spec.training)[1] for name, of_feature in counts.items()}
@@ -164,11 +170,14 @@ def _in_large_tables(log: Log) -> Iterator[Table]:
 
 def _scan(run: Run, log: Log, data: DataSummary) -> tuple[Totals, dict[str, Counts]]:
     """One pass over the training rows. It stores their value counts, their fingerprints and a sample."""
-    spec, previous, prepared = run.spec, run.previous, run.prepared
+    spec = run.spec
+    previous = run.previous
+    prepared = run.prepared
     if previous:
         previous.carry_rows(log, is_all_new(data, previous.bundle.manifest.data))
     learned = [name for name, feature in spec.features.items() if feature.learns_vocabulary]
-    totals, seen = Totals.for_log(log), previous.state.seen() if previous else SeenRows()
+    totals = Totals.for_log(log)
+    seen = previous.state.seen() if previous else SeenRows()
     with database(prepared.folder) as connection:
         counter = ValueCounter(connection, learned, previous.state.counts(learned) if previous else {})
         for table in _in_large_tables(log):
@@ -189,7 +198,9 @@ def _scan(run: Run, log: Log, data: DataSummary) -> tuple[Totals, dict[str, Coun
 
 def _hold_out(log: Log, prepared: PreparedData, user: str | None) -> int:
     """Store all held-out rows, for the next warm start, and a sample of each part. Returns their number."""
-    state, apart, rows = prepared.state, log.validation_files, 0
+    state = prepared.state
+    apart = log.validation_files
+    rows = 0
     for table in log.held_out():
         append_table(state.held_out_file, table)
         rows += row_count(table)
@@ -219,7 +230,8 @@ def _vocabularies(spec: Spec, counts: dict[str, Counts]) -> dict[str, Array]:
 def _lay_out(
     run: Run, fields: list[Field], crosses: list[Cross], statistics: Sequence[Members], totals: Totals
 ) -> Layout:
-    spec, earlier = run.spec, run.previous.layout if run.previous else None
+    spec = run.spec
+    earlier = run.previous.layout if run.previous else None
     layout = Layout.arrange(
         fields, cross_fields(spec, crosses, fields, run.prepared.sample, totals.rows, earlier)
     )
@@ -239,7 +251,9 @@ def _lay_out(
 
 def _check_features(run: Run, log: Log) -> dict[str, str]:
     """Warns of what looks wrong, and returns the leaks. One that is new shows in the latest rows alone."""
-    spec, prepared, sample = run.spec, run.prepared, run.prepared.sample
+    spec = run.spec
+    prepared = run.prepared
+    sample = run.prepared.sample
     if run.previous:
         watch = UnfamiliarValues(run.previous.bundle, spec)
         watch.add(
@@ -247,7 +261,8 @@ def _check_features(run: Run, log: Log) -> dict[str, str]:
         )
         watch.warn()
     rows = checked_rows(prepared.sample)
-    labels, halves = rows[LABEL].values, halves_of(rows)
+    labels = rows[LABEL].values
+    halves = halves_of(rows)
     features = {name: feature for name, feature in spec.features.items() if not feature.is_live}
     for name, feature in features.items():
         if finding := check_feature(feature, rows[name], labels, halves, log.spellings[name]):

@@ -22,7 +22,8 @@ def differences(
     rows: Table, logits: Logits, other: Logits, has_probabilities: bool = True
 ) -> dict[str, Difference]:
     """Of `logits` less `other`, by metric. Without `has_probabilities`, `other` only ranks."""
-    labels, weights = rows[LABEL].values, weights_of(rows)
+    labels = rows[LABEL].values
+    weights = weights_of(rows)
     groups = rows[GROUP].values if GROUP in rows else np.full(len(labels), MISSING_KEY)
     known = groups != MISSING_KEY
     clusters = np.arange(len(labels))
@@ -38,7 +39,8 @@ def differences(
         harms = log_losses(labels, logits.as_shown) - log_losses(labels, other.as_shown)
         found["log_loss"] = _difference(*clustered_mean(harms, weights, clusters))
     if known.any():
-        labels, weights = labels[known], weights[known]
+        labels = labels[known]
+        weights = weights[known]
         both = logits.served[known], other.served[known]
         by_group = {"group_auc": np.subtract(*(aucs_by_group(labels, of, weights, numbers) for of in both))}
         if SAMPLING_WEIGHT not in rows:
@@ -56,7 +58,8 @@ def _placements(labels: Array, scores: Array, weights: Array) -> Array:
     positive, negative = (
         np.bincount(ranks, weights * side) / (weights @ side) for side in (labels, 1 - labels)
     )
-    below, above = negative.cumsum() - negative / 2, 1 - positive.cumsum() + positive / 2
+    below = negative.cumsum() - negative / 2
+    above = 1 - positive.cumsum() + positive / 2
     placements: Array = np.where(labels == 1, below[ranks], above[ranks])
     return placements
 
@@ -66,7 +69,8 @@ def _difference(value: float, influences: Array) -> Difference:
     if (count := len(influences)) < _FEWEST_CLUSTERS:
         return Difference(value=value, interval=None)
     # Student's t, by the first terms of its expansion around the normal quantile.
-    z, freedom = Z_95, count - 1
+    z = Z_95
+    freedom = count - 1
     t = z + (z**3 + z) / (4 * freedom) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * freedom**2)
     margin = max(t * standard_error(influences), _ROUNDING)
     return Difference(value=value, interval=(value - margin, value + margin))

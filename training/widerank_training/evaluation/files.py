@@ -53,7 +53,8 @@ def evaluate(
         logits, other = on_equal_terms(rows, logits, other)
 
     def measured(places: Array) -> dict[str, Any]:
-        part, ours = take_rows(rows, places), logits.take(places)
+        part = take_rows(rows, places)
+        ours = logits.take(places)
         result: dict[str, Any] = dict(measure_rows(part, ours))
         if other:
             theirs = measure_rows(part, other.take(places))

@@ -95,8 +95,10 @@ def compare(evidence: Evidence, logits: Array, live_logits: Array) -> Verdict:
 
 
 def miscalibration(evidence: Evidence, logits: Array) -> list[str]:
-    scores, (low, high) = sigmoid(logits), CALIBRATION_RANGE
-    mean_score, rate = evidence.mean(scores)[0], evidence.mean(evidence.labels)[0]
+    scores = sigmoid(logits)
+    (low, high) = CALIBRATION_RANGE
+    mean_score = evidence.mean(scores)[0]
+    rate = evidence.mean(evidence.labels)[0]
     calibration = mean_score / rate if rate else math.inf
     # If the calibration were at the nearest bound, this difference would be zero.
     bound = min(max(calibration, low), high)
@@ -115,16 +117,19 @@ def click_rate_jump(new: Manifest, live: Bundle, version: int) -> list[str]:
 
     Each new day is checked too, or a bad one would pass once good ones had diluted it.
     """
-    before, data = live.manifest.data.click_rate, new.data
+    before = live.manifest.data.click_rate
+    data = new.data
     known_until = max(live.manifest.data.trained_until or 0, TrainingState.of(live).seen().latest_time)
     days = [
         end for end, rate in data.click_rates_by_day.items() if end > known_until and _differ(rate, before)
     ]
     if days:
-        found, since = data.click_rates_by_day[days[-1]], f"{as_time(days[-1] - 1):%Y-%m-%d}T23:59:59Z"
+        found = data.click_rates_by_day[days[-1]]
+        since = f"{as_time(days[-1] - 1):%Y-%m-%d}T23:59:59Z"
         rows = f"on {as_time(days[-1] - 1):%Y-%m-%d} (UTC), its log's"
     elif _differ(found := data.click_rate, before):
-        rows, since = "its log's", ""
+        rows = "its log's"
+        since = ""
     else:
         return []
     return [
@@ -157,7 +162,8 @@ def _logits(version: LoadedVersion, rows: Table) -> Logits:
 
 
 def _is_new_to_both(new: Bundle, rows: Table, live: Bundle, live_rows: Table) -> Array:
-    data, live_data = new.manifest.data, live.manifest.data
+    data = new.manifest.data
+    live_data = live.manifest.data
     is_same_run = data.run is not None and data.run == live_data.run
     if not data.test_rows_are_traceable and not has_duplicates(rows):
         say("Warning: many validation rows are identical, so the gate trusts that no version trained on any.")
@@ -189,7 +195,8 @@ def _as_read_by(version: LoadedVersion, new: Manifest, rows: Table, scratch: Pat
         name: replace(source, required=name == LABEL or name in new.spec.features)
         for name, source in labelled_sources(live).items()
     }
-    files, wanted = log_files(new.spec)[new.data.tested_on_validation_files], rows[ROW].values
+    files = log_files(new.spec)[new.data.tested_on_validation_files]
+    wanted = rows[ROW].values
     spill = spill_files(scratch / "rows", files, live, sources, version.live_state).rows
     again = concat_rows([keep_rows(table, np.isin(table[ROW].values, wanted)) for table in spill.tables()])
     if row_count(again) == len(wanted):

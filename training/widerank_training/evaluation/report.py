@@ -33,7 +33,9 @@ class TrainingNotes(Record):
 
 
 def write_training_notes(spec: Spec, trained: Trained) -> None:
-    prepared, wide, memorised = trained.prepared, trained.wide, []
+    prepared = trained.prepared
+    wide = trained.wide
+    memorised = []
     if wide is not None:
         memorised = insights.strongest_crosses(
             spec, prepared.plan.layout, wide, prepared.sample, prepared.plan.spellings
@@ -50,7 +52,8 @@ class Report:
     ) -> None:
         notes_file = folder / TRAINING_STATE / _NOTES
         notes = read_record(notes_file, TrainingNotes) if notes_file.exists() else None
-        labels, weights = test_rows[LABEL].values, weights_of(test_rows)
+        labels = test_rows[LABEL].values
+        weights = weights_of(test_rows)
         rises = insights.importances(
             manifest.spec, Evaluator(model.logits, manifest.position_logits), test_rows
         )

@@ -80,7 +80,8 @@ class Columns:
         has_several_stores: bool,
     ) -> None:
         """The newest spec comes last, and wins where two disagree about a name. `event` is the label's."""
-        self.event, self.clocks = event, {spec.clock_feature for spec in specs}
+        self.event = event
+        self.clocks = {spec.clock_feature for spec in specs}
         self.types: dict[str, pa.DataType] = {}
         self._folded: set[str] = set()
         self.features: dict[str, Feature] = {}

@@ -55,7 +55,8 @@ def write_dataset(
     totals = Counter(dict.fromkeys(counted, 0))
     complete_until = max(period.closed_until, period.since, 0)
     with log_folders(roots) as folders, database() as connection:
-        join, names = Join(folders, period), LoggedNames()
+        join = Join(folders, period)
+        names = LoggedNames()
         join.index(connection, names.note)
         if event:
             join.require_event(event, spec.further_events if spec else ())
@@ -79,7 +80,8 @@ def write_dataset(
 
 def _within_bounds(ranking: Joined, totals: Counter[str]) -> tuple[Joined, int] | None:
     """With its size in bytes. One that is too large loses its extra values, or if need be all its rows."""
-    impression, rows = ranking.impression, len(ranking.items)
+    impression = ranking.impression
+    rows = len(ranking.items)
     if impression.degraded:  # Its live values were wrong.
         totals["degraded_rankings"] += 1
         return None
@@ -87,7 +89,8 @@ def _within_bounds(ranking: Joined, totals: Counter[str]) -> tuple[Joined, int] 
     extra = rows * len(msgspec.json.encode(impression.extra))
     if context + extra > _MOST_REPEATED_BYTES:
         totals["oversized_rankings"] += 1
-        impression.extra, extra = None, 0
+        impression.extra = None
+        extra = 0
     size = context + extra + ranking.line_bytes + rows * _ROW_BYTES
     return (ranking, size) if context <= _MOST_REPEATED_BYTES else None
 
@@ -139,7 +142,8 @@ def _arrays(
         groups.setdefault((ranking.impression.model, ranking.impression.catalog), []).append(
             (number, ranking)
         )
-    parts, numbers = [], []
+    parts = []
+    numbers = []
     for (model, catalog), members in groups.items():
         rankings = [ranking for _, ranking in members]
         parts.append(

@@ -44,7 +44,8 @@ class Users:
 
     @property
     def variance_of_log_rate(self) -> float:
-        residuals, users = self.clicks - self.click_rate * self.impressions, len(self.clicks)
+        residuals = self.clicks - self.click_rate * self.impressions
+        users = len(self.clicks)
         return float(residuals @ residuals * users / (users - 1) / self.clicks.sum() ** 2)
 
 

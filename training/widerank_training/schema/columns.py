@@ -48,7 +48,8 @@ class Drafter:
         self._set_ids(request, user, item)
 
     def _read_columns(self) -> None:
-        given, label = self._given, self.label.label
+        given = self._given
+        label = self.label.label
         roles_given = (label.column, label.out_of, given.weight, given.position, given.request)
         reserved = {folded(name) for name in roles_given if name}
         wrappers = _objects_of_features(self._sample, self._stated)
@@ -67,7 +68,8 @@ class Drafter:
                 raise WiderankError(f"{self._sample.locate(error.index)}, column {name}: {error}") from None
 
     def _kind(self, name: str, telling_rows: Array) -> Feature:
-        values, declared = python_values(self._sample.cells[name]), self._sample.declared_type(name)
+        values = python_values(self._sample.cells[name])
+        declared = self._sample.declared_type(name)
         return kind_of(name, values, self.label.clicks, self._given.data.decimal, declared, telling_rows)
 
     def _read(self, name: str, feature: Feature) -> None:
@@ -86,7 +88,10 @@ class Drafter:
 
     def _find_ids(self) -> tuple[str | None, str | None, str | None]:
         """The columns of the request, the user and the item. It also settles the position and the weight."""
-        sample, given, features, columns = self._sample, self._given, self._features, self.columns
+        sample = self._sample
+        given = self._given
+        features = self._features
+        columns = self.columns
         user = given.user_id if given.user_id in features else ids.named_id(hints.USER, features, columns)
         item = given.item_id if given.item_id in features else ids.named_id(hints.ITEM, features, columns)
         if user:

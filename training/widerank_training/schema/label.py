@@ -75,7 +75,8 @@ def _impressions_column(sample: Sample, label: str) -> str | None:
     for name in sample.cells.keys() - {label}:
         if (counts := _counts(sample, name)) is not None and (counts >= clicks).all() and np.ptp(clicks):
             rise = np.corrcoef(counts, clicks)[0, 1] if np.ptp(counts) else 0
-            is_named, has_zeros = hints.suggests(name, hints.IMPRESSIONS), clicks.min() == 0
+            is_named = hints.suggests(name, hints.IMPRESSIONS)
+            has_zeros = clicks.min() == 0
             signs = (
                 is_named
                 + hints.suggests(label, hints.CLICKS)

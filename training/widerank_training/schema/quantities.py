@@ -60,7 +60,8 @@ def _click_rates_jump(counts: Array, clicks: Array) -> bool:
     counts, clicks = counts[counts >= _COMMON], clicks[counts >= _COMMON]
     if len(counts) < 8 or not 0 < clicks.sum() < counts.sum():
         return False
-    rates, rate = clicks / counts, clicks.sum() / counts.sum()
+    rates = clicks / counts
+    rate = clicks.sum() / counts.sum()
     noise = rate * (1 - rate) / counts
     off_the_line = rates[1:-1] - (rates[:-2] + rates[2:]) / 2
     odd = off_the_line**2 > 4 * (noise[1:-1] + (noise[:-2] + noise[2:]) / 4)
@@ -74,7 +75,8 @@ def clicks_show_codes(numbers: Array, labels: Array) -> bool | None:
     None where neither does, beyond noise, or where the values are so few that both are the same.
     """
     present = ~np.isnan(numbers)
-    numbers, labels = numbers[present], labels[present]
+    numbers = numbers[present]
+    labels = labels[present]
     if len(np.unique(numbers)) <= _NEIGHBOURHOODS or not 0 < labels.mean() < 1:
         return None
     neighbourhoods = np.searchsorted(bucket_edges(numbers, _NEIGHBOURHOODS), numbers)
@@ -93,6 +95,7 @@ def clicks_show_codes(numbers: Array, labels: Array) -> bool | None:
 
 def _losses_of_rates(codes: Array, labels: Array) -> Array:
     """Each row's log loss under the smoothed click rate of the other rows with its code."""
-    clicks, counts = np.bincount(codes, labels)[codes] - labels, np.bincount(codes)[codes] - 1
+    clicks = np.bincount(codes, labels)[codes] - labels
+    counts = np.bincount(codes)[codes] - 1
     rates = (clicks + _COMMON * labels.mean()) / (counts + _COMMON)
     return log_losses(labels, np.log(rates / (1 - rates)))

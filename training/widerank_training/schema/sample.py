@@ -59,7 +59,8 @@ def read_sample(files: list[LogFile]) -> Sample:
         for column in range(len(names))
     ]
     parts: list[pa.Table] = []
-    share, seen = 1.0, 0
+    share = 1.0
+    seen = 0
     with progress_bar(None) as show:
         for number, file in enumerate(files):
             first = seen
@@ -73,7 +74,8 @@ def read_sample(files: list[LogFile]) -> Sample:
                 columns = [draws[kept], np.full(len(kept), number), rows[kept] - first, *cells]
                 parts.append(pa.table(columns, names=list(map(str, range(len(columns))))))
                 while sum(map(len, parts)) > _MOST_ROWS or sum(part.nbytes for part in parts) > _MOST_BYTES:
-                    share, table = share / 2, pa.concat_tables(parts)
+                    share = share / 2
+                    table = pa.concat_tables(parts)
                     parts = [table.filter(table[0].to_numpy() < share)]
                 show(seen, f"Reading {file.path.name}: {seen:,} rows")
     if not seen:

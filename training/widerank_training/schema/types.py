@@ -83,7 +83,8 @@ def _are_booleans(texts: list[str]) -> bool:
 
 class _Unclear(Exception):
     def __init__(self, text: str, reason: str) -> None:
-        self.text, self.reason = text, reason
+        self.text = text
+        self.reason = reason
 
 
 def _all_fit(read: Callable[[str], object], texts: Sequence[str]) -> bool:
@@ -105,7 +106,8 @@ def _time(name: str, texts: list[str]) -> Feature | None:
         named = hints.suggests(name, hints.TIME)
         if hints.names_an_id(name) or not (named or len(texts) >= 20):
             return None
-        first, digits = texts[0], [text.removesuffix(".0") for text in texts]
+        first = texts[0]
+        digits = [text.removesuffix(".0") for text in texts]
         texts, epochs = digits, _all_fit(lambda text: 1e9 < epoch_seconds(text) < 2e9 or named, texts)
         if compact := next(
             (f for f in _COMPACT_TIMES if (named or "%Y" in f) and fits(f, exactly=True)), None
@@ -146,10 +148,8 @@ def _are_numbers(name: str, distinct: list[str], texts: list[str], decimal: str)
     if hints.names_an_id(name) or list_kind(name, distinct):
         return False
     # A stray word must not turn a column of amounts into categories unnoticed.
-    strays, is_amount = (
-        set(others),
-        hints.suggests(name, hints.QUANTITY) or any("." in text for text in distinct),
-    )
+    strays = set(others)
+    is_amount = hints.suggests(name, hints.QUANTITY) or any("." in text for text in distinct)
     few = sum(text in strays for text in texts) < (1 - _MOSTLY) * len(texts)
     are_many_or_money = len(distinct) > 20 or bool(set(others[0]) & set("$€£¥"))
     if is_amount and are_many_or_money and (few or all(map(_DRESSED_NUMBER.fullmatch, others))):

@@ -60,7 +60,8 @@ class _Rows:
     """Some rows as the teacher sees them."""
 
     def __init__(self, teacher: Teacher, tensors: Weights[Tensor], rows: Table) -> None:
-        inputs, rest = [], []
+        inputs = []
+        rest = []
         for examples in encode_examples(teacher.layout, teacher.tables, teacher.counts, rows):
             batch, small, _ = tf.nest.map_structure(tf.convert_to_tensor, Batch.of(examples)).gather(
                 teacher.layout, tensors
@@ -80,7 +81,8 @@ class _Rows:
 
 def distilled(teacher: Teacher, training: Table, test: Table) -> Weights[Array] | None:
     """The weights with the smallest student that is good enough, if one is wanted."""
-    spec, weights = teacher.spec, teacher.weights
+    spec = teacher.spec
+    weights = teacher.weights
     wanted = spec.export.distill
     if wanted is None:
         wanted = spec.training.recipe != "paper" and "auto"
@@ -91,7 +93,8 @@ def distilled(teacher: Teacher, training: Table, test: Table) -> Weights[Array] 
     )
     if not (sizes and weights.layers):
         return None
-    tensors, random = weights.map(tf.convert_to_tensor), np.random.default_rng(spec.training.seed)
+    tensors = weights.map(tf.convert_to_tensor)
+    random = np.random.default_rng(spec.training.seed)
     half = row_count(test) // 2
     unseen = slice_rows(test, 0, max(half, 1))
     judged = slice_rows(test, half, min(half + _JUDGED_ROWS, row_count(test)))
@@ -174,10 +177,8 @@ def _main_directions(values: Array) -> tuple[Array, Array]:
     variances, directions = np.linalg.eigh(
         ((values - centre).T @ (values - centre)).astype(np.float64) / len(values)
     )
-    variances, directions = (
-        np.maximum(variances[-_DIRECTIONS:], 1e-3 * variances[-1] + 1e-12),
-        directions[:, -_DIRECTIONS:],
-    )
+    variances = np.maximum(variances[-_DIRECTIONS:], 1e-3 * variances[-1] + 1e-12)
+    directions = directions[:, -_DIRECTIONS:]
     projection = directions / variances**0.25 / np.sqrt(np.sqrt(variances).sum())
     return centre, (4 * projection).astype(np.float32)
 

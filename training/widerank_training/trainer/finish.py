@@ -43,14 +43,16 @@ class Trained:
 def validation_logits(run: Run, loop: Loop, were_counted: bool = False) -> Array:
     """Of the settled weights. If the rows `were_counted` in the statistics, they are taken out again."""
     prepared = run.prepared
-    layout, rows = prepared.plan.layout, prepared.validation
+    layout = prepared.plan.layout
+    rows = prepared.validation
     counts = counts_without(prepared.counts, layout, rows) if were_counted else prepared.counts
     examples = encode_examples(layout, prepared.tables, counts, rows)
     return loop.trainer.predictor.logits(loop.trainer.average, map(loop.as_batch, examples))
 
 
 def finish(run: Run, loop: Loop, progress: Progress, calibration: Calibration) -> Trained:
-    best, (scale, shift) = loop.best, calibration
+    best = loop.best
+    (scale, shift) = calibration
     assert best
     accumulators = load_parameters(run.prepared.state.parameters_folder).accumulators
     return Trained(
@@ -67,9 +69,12 @@ def finish(run: Run, loop: Loop, progress: Progress, calibration: Calibration) -
 
 def settle(run: Run, loop: Loop) -> None:
     """Store the best weights, make them fit to serve, and load them into the trainer's `average`."""
-    plan, trainer, best = run.prepared.plan, loop.trainer, loop.best
+    plan = run.prepared.plan
+    trainer = loop.trainer
+    best = loop.best
     assert best
-    offset, folder = plan.true_logit_offset(run.spec.training), run.prepared.state.parameters_folder
+    offset = plan.true_logit_offset(run.spec.training)
+    folder = run.prepared.state.parameters_folder
     best.bias[0] += offset
     if not loop.hyperparameters.uses_statistics and best.layers:  # Their inputs were 0 in training.
         inputs = plan.layout.deep_inputs(run.spec.model.embedding_dim)

@@ -75,7 +75,8 @@ def _refit(
 
     None if it is worse on the validation rows, as when it stops on a bad step.
     """
-    trial, chosen = run.prepared, first.hyperparameters
+    trial = run.prepared
+    chosen = first.hyperparameters
     with_validation = refits(run.spec, trial.plan)
     run = replace(run, prepared=trial.refit)
     if not run.prepared.plan_file.exists():
@@ -101,7 +102,8 @@ def _loss(run: Run, logits: Array) -> float:
 def _with_validation(run: Run, cluster: Cluster | None, will_refit: bool) -> Loop:
     """The best run that stopped early on the validation rows."""
     context = run.spec, run.prepared.plan, run.previous
-    options, in_doubt = candidates(*context), doubts_statistics(*context)
+    options = candidates(*context)
+    in_doubt = doubts_statistics(*context)
     if len(options) == 1 and not in_doubt:
         loop = _lead(run, options[0], None, cluster)
         if will_refit:

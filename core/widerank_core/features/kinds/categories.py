@@ -34,7 +34,8 @@ class Categories(Category):
     }
     python_type: ClassVar[Any] = list[str]
     parsing_keys: ClassVar[tuple[str, ...]] = ("separator",)
-    is_id, is_list = False, True
+    is_id = False
+    is_list = True
 
     def parse(self, values: Sequence[Any]) -> Column:
         if len(values) == 1:  # As in a request's context.

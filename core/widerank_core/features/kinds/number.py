@@ -210,6 +210,7 @@ def bucket_edges(numbers: Array, buckets: int) -> tuple[float, ...]:
             share = np.minimum(counts, share).sum() / buckets
         capped = np.minimum(counts, share)
         starts = np.flatnonzero(np.diff((capped.cumsum() - capped / 2) // share)) + 1
-    below, above = values[starts - 1], values[starts]
+    below = values[starts - 1]
+    above = values[starts]
     middles = below / 2 + above / 2
     return tuple(np.where(middles > below, middles, above).tolist())

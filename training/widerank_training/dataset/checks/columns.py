@@ -50,7 +50,8 @@ def halves_of(rows: Table) -> Array:
 
 def leaking_features(features: Mapping[str, Feature], rows: Table) -> dict[str, str]:
     """Those that cannot be known before the click, each with the reason."""
-    labels, halves = rows[LABEL].values, halves_of(rows)
+    labels = rows[LABEL].values
+    halves = halves_of(rows)
     if not _FEWEST_OF_A_CLASS <= labels.sum() <= len(labels) - _FEWEST_OF_A_CLASS:
         return {}
     found = {}
@@ -87,7 +88,8 @@ def _nearly_implies(cause: Array, effect: Array) -> bool:
 def check_feature(
     feature: Feature, column: Column, labels: Array, halves: Array, known: Spellings
 ) -> Finding | None:
-    rows, missing = len(column), feature.is_missing(column)
+    rows = len(column)
+    missing = feature.is_missing(column)
     present = np.flatnonzero(~missing)
 
     def example(among: Array) -> str:
@@ -147,8 +149,10 @@ def _differs_from_the_usual(keys: Column) -> Array:
 def _click_rates_from_other_half(feature: Feature, column: Column, labels: Array, halves: Array) -> Array:
     """For each row, the click rate of its value in the other half of the rows."""
     values = feature.bins(column, min(_MOST_BINS, max(4, len(column) // 20)))
-    codes, owners = np.unique(values, return_inverse=True)[1], column.owners
-    cells, size = 2 * codes + halves[owners], 2 * codes.max() + 2
+    codes = np.unique(values, return_inverse=True)[1]
+    owners = column.owners
+    cells = 2 * codes + halves[owners]
+    size = 2 * codes.max() + 2
     clicks, counts = np.bincount(cells, labels[owners], size), np.bincount(cells, minlength=size)
     rates: Array = np.maximum.reduceat(((clicks + labels.mean()) / (counts + 1))[cells ^ 1], column.starts)
     return rates

@@ -96,7 +96,8 @@ class _Histories:
             for weights in (None, self._table[LABEL].values)
         )
         self._has_both_halves = rows.all(axis=1)
-        rows, clicks = rows[self._has_both_halves], clicks[self._has_both_halves]
+        rows = rows[self._has_both_halves]
+        clicks = clicks[self._has_both_halves]
         # What each half says of an id's click rate, and of its number of clicks.
         self._estimates = [clicks / rows, clicks / rows * rows.sum(axis=1, keepdims=True)]
 

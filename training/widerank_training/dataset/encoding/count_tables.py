@@ -47,7 +47,8 @@ class TrainingCounts:
         keys = statistic_keys(
             layout.target_statistics, keys_for_crosses(layout.joined_by(layout.target_statistics), table)
         )
-        counts, is_repeated = self.served.lookup(keys), self.is_repeated(table)
+        counts = self.served.lookup(keys)
+        is_repeated = self.is_repeated(table)
         counts[is_repeated] = self.today.lookup(keys[is_repeated])
         own = np.maximum(self.copies.lookup(table[IDENTITY].values), own_counts(table))
         others = np.maximum(counts - own[:, None], 0)  # A value that the table had no room for stays at 0.
@@ -68,15 +69,15 @@ def count_rows(
     recognise = (
         previous.recogniser(is_all_new) if previous else lambda table: np.zeros(row_count(table), bool)
     )
-    copies, fields, has_repeats = (
-        Tally(folder / "copies", rows, 64),
-        layout.joined_by(layout.target_statistics),
-        False,
-    )
+    copies = Tally(folder / "copies", rows, 64)
+    fields = layout.joined_by(layout.target_statistics)
+    has_repeats = False
     # A tally has two columns for the served table and, in a warm start, two for today's.
     tallies = {s: Tally(folder / str(s.number), rows, int(NUMBER_SHIFT)) for s in layout.target_statistics}
     for table in tables:
-        own, keys, is_repeated = own_counts(table), keys_for_crosses(fields, table), recognise(table)
+        own = own_counts(table)
+        keys = keys_for_crosses(fields, table)
+        is_repeated = recognise(table)
         copies.add(table[IDENTITY].values, own)
         has_repeats |= bool(is_repeated.any())
         for statistic, tally in tallies.items():
@@ -85,11 +86,13 @@ def count_rows(
                 combination_keys(statistic.features, keys), np.hstack([added, own]) if previous else own
             )
 
-    served, today = [], []
+    served = []
+    today = []
     for statistic, tally in tallies.items():
         if before := earlier.get(frozenset(statistic.features)):
             tally.add(before[0], np.hstack([before[1], np.zeros_like(before[1])]))
-        room, number = MOST_KEYS // len(tallies) // tally.parts, np.uint64(statistic.number) << NUMBER_SHIFT
+        room = MOST_KEYS // len(tallies) // tally.parts
+        number = np.uint64(statistic.number) << NUMBER_SHIFT
         for values, counts in tally.totals():
             served.append(_most_common(values | number, counts[:, :2], room))
             today += [_most_common(values | number, counts[:, 2:], room)] if has_repeats else []
@@ -110,7 +113,8 @@ def counts_without(counts: CountTable, layout: Layout, rows: Table) -> CountTabl
 
 def _earlier_counts(previous: PreviousVersion) -> dict[frozenset[str], tuple[Array, Array]]:
     """Each statistic's keys, without its number, and their counts."""
-    table, parts = CountTable.load(previous.bundle.folder), {}
+    table = CountTable.load(previous.bundle.folder)
+    parts = {}
     numbers = table.keys >> NUMBER_SHIFT
     for statistic in previous.layout.target_statistics:
         rows = slice(*numbers.searchsorted(np.array([statistic.number, statistic.number + 1], np.uint64)))

@@ -148,7 +148,8 @@ class Log:
         read = partial(spill_files, folder / "training", training, spec, sources, start, spellings)
         reading = _without_robots(read, spec, spellings, remarks)
         reading.replay.stray_times.check()
-        rows, state = reading.rows, reading.replay.end
+        rows = reading.rows
+        state = reading.replay.end
         for definition in definitions(spec):
             spellings[definition.name] = (
                 spellings[definition.sources[-1]] if definition.feature.is_list else {}

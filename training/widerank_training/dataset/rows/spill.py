@@ -95,14 +95,13 @@ class Spill:
         with database(folder) as connection:
             connection.execute("CREATE TABLE hashes (content UBIGINT, label BOOLEAN, place BIGINT)")
             for table in tables:
-                content, labels = content_hashes(table, features), table[LABEL].values == 1
+                content = content_hashes(table, features)
+                labels = table[LABEL].values == 1
                 append_table(folder / "rows", table | {_CONTENT: Column(content)})
                 insert(connection, "hashes", content, labels, np.arange(len(content)) + rows)
-                rows, values, positives = (
-                    rows + len(content),
-                    values + value_count(table),
-                    positives + int(labels.sum()),
-                )
+                rows = rows + len(content)
+                values = values + value_count(table)
+                positives = positives + int(labels.sum())
             # A sort spills to disk at any size. A hash table of all rows would not.
             copies = _Copies(folder / "counts", rows)
             for batch in filter(len, stream(connection, "FROM hashes ORDER BY content, label, place")):
@@ -110,7 +109,8 @@ class Spill:
         return cls(folder, rows, values, positives, copies.repeats, copies.frequent())
 
     def tables(self, names: Collection[str] | None = None) -> Iterator[Table]:
-        start, wanted = 0, None if names is None else {*names, LABEL, ROW, _CONTENT}
+        start = 0
+        wanted = None if names is None else {*names, LABEL, ROW, _CONTENT}
         with (self.folder / "counts").open("rb") as counts:
             for table in read_tables(self.folder / "rows", wanted):
                 content = table.pop(_CONTENT).values
@@ -146,13 +146,15 @@ class _Copies:
         self._earlier = np.memmap(path, np.uint32, "r+")
         self.repeats = self._identities = 0
         # Columns of content, negatives and positives. A batch's last content may go on in the next batch.
-        self._open, self._kept = np.zeros((3, 0), np.uint64), [np.zeros((3, 0), np.uint64)]
+        self._open = np.zeros((3, 0), np.uint64)
+        self._kept = [np.zeros((3, 0), np.uint64)]
 
     def add(self, content: Array, labels: Array, places: Array) -> None:
         distinct, codes = np.unique(content, return_inverse=True)
         cells = 2 * codes + labels
         counts = np.bincount(cells, minlength=2 * len(distinct)).reshape(-1, 2).T.astype(np.uint64)
-        groups, earlier = np.vstack([distinct, counts]), np.arange(len(cells)) - cells.searchsorted(cells)
+        groups = np.vstack([distinct, counts])
+        earlier = np.arange(len(cells)) - cells.searchsorted(cells)
         if self._open.size and self._open[0, 0] == distinct[0]:
             earlier[codes == 0] += self._open[1:, 0].astype(np.int64)[cells[codes == 0]]
             groups[1:, :1] += self._open[1:]
@@ -160,7 +162,8 @@ class _Copies:
             groups = np.hstack([self._open, groups])
         self._earlier[places[earlier > 0]] = earlier[earlier > 0]
         self.repeats += int(np.count_nonzero(earlier))
-        closed, self._open = groups[:, :-1], groups[:, -1:]
+        closed = groups[:, :-1]
+        self._open = groups[:, -1:]
         self._identities += closed.shape[1]
         self._kept.append(
             closed[:, (closed[1:].sum(axis=0) > _MOST_COPIES) | (self._identities < _FEWEST_IDENTITIES)]

@@ -60,7 +60,8 @@ class Split:
         looked_at = min(1.0, _ROWS_TO_PLACE_THE_CUTS / spill.rows)
         sample = concat_rows([sampled(table, looked_at) for table in spill.tables([TIME, REQUEST])])
         times, draws = _order_keys(sample)
-        order, cuts = np.lexsort((draws, times)), [Cut()]
+        order = np.lexsort((draws, times))
+        cuts = [Cut()]
         for held_out in (share, 2 * share):
             before = order[~cuts[-1].is_reached(times, draws)[order]]
             last = before[-1] if len(before) else order[0]
@@ -89,7 +90,8 @@ class Split:
         Clicks are what a comparison rests on. Where they are rare, more of them are kept than of the other
         rows, and `SAMPLING_WEIGHT` makes up for it.
         """
-        of, rare_label = self.share, spill.positives == spill.minority_rows
+        of = self.share
+        rare_label = spill.positives == spill.minority_rows
         share = spill.share_for(_MOST_ROWS, of)
         rare_share = max(share, spill.share_for(_MOST_EXTRA_CLICKS, of * spill.minority_rows / spill.rows))
 

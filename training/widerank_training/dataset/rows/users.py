@@ -60,7 +60,8 @@ class Users:
         totals = self.counts.sum(axis=0)
         found = {}
         for label in (0, 1):
-            own, other = self.counts[:, label], self.counts[:, 1 - label]
+            own = self.counts[:, label]
+            other = self.counts[:, 1 - label]
             usual_odds = (totals[label] - own + 0.5) / (totals[1 - label] - other + 0.5)
             is_robot = (own + 0.5) / (other + 0.5) >= _ROBOT_ODDS * usual_odds
             is_robot &= own >= max(_ROBOT_ROWS, _ROBOT_SHARE * totals[label])
