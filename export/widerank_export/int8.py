@@ -11,13 +11,16 @@ from pathlib import Path
 import numpy as np
 import onnx
 from onnx import helper
-from onnxruntime import quantization
 
 from widerank_core.column import Array
 from widerank_core.features.layout import Layout
 from widerank_core.model.graphs import Arrays
 from widerank_core.weights import Layer, Weights
 from widerank_export.layers import LARGEST_STEP, OUTPUT_LAYER
+
+# Only now, as `widerank_core.model.graphs` turns onnxruntime's telemetry off before its first import.
+# isort: split
+from onnxruntime import quantization
 
 
 def with_int8_table(layout: Layout, weights: Weights[Array]) -> Weights[Array]:
