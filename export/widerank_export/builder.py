@@ -77,9 +77,6 @@ class Builder:
     def side_by_side(self, values: Sequence[str]) -> str:
         return values[0] if len(values) == 1 else self.op("Concat", *values, axis=1)
 
-    def end_to_end(self, values: Sequence[str]) -> str:
-        return values[0] if len(values) == 1 else self.op("Concat", *values, axis=0)
-
     def _constant(self, value: Any) -> str:
         name = f"constant_{len(self._constants)}"
         self._constants[name] = numpy_helper.from_array(np.asarray(value), name)

@@ -1,6 +1,6 @@
 """The graph that scores a request: one context, against items whose outputs are cached.
 
-It gives the logits of the context graph and the pair graph with a third of their operators, as the context's
+It gives the logits of the context graph and the pair graph with fewer operators, as the context's
 lists need no offsets, and nothing is kept apart for explanations.
 """
 
@@ -79,11 +79,8 @@ def _context_wide(graph: Builder, context: Layout, table: Array, bias: Array) ->
     present = ["rows"] if context.singles else []
     present += [f"context_cross_{number}" for number in range(len(context.crosses))]
     present += [f"list_{number}" for number, field in enumerate(context.lists) if not field.is_weighted]
-    terms = (
-        [layers.wide_terms(graph, graph.end_to_end([_indices(graph, name) for name in present]))]
-        if present
-        else []
-    )
+    indices = [_indices(graph, name) for name in present]
+    terms = [layers.wide_terms(graph, graph.op("Concat", *indices, axis=0))] if indices else []
     for number, field in enumerate(context.lists):
         if field.is_weighted:
             values = layers.wide_terms(graph, _indices(graph, f"list_{number}"))

@@ -147,8 +147,6 @@ def encode_statistics(
 
 def counter_counts(layout: Layout, table: Table, count: int) -> Array:
     """[n, counters, 2]. A missing value counts nothing."""
-    if not layout.counters:
-        return np.empty((count, 0, 2), np.float32)
     found = side_by_side([table[name].values for name in layout.counters], count)
     counts: Array = np.fmax(found.astype(np.float32, copy=False), 0).reshape(count, len(layout.counters), 2)
     return counts

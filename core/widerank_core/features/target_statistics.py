@@ -20,7 +20,7 @@ from widerank_core.hashing import GOLDEN
 from widerank_core.logits import log_odds
 
 NUMBER_SHIFT = np.uint64(56)  # A key's top byte is its statistic's number, so one table serves all.
-NEW_VALUE = np.array([0, 0, 0, 1], np.float32)  # Its inputs.
+NEW_VALUE = np.array([0, 0, 0, 1], np.float32)  # The inputs of a value that was never counted.
 _NUMBER_BITS = np.uint64(8)
 _PRIOR_ROWS = (2, 20)
 _WIDEST_LOG_ODDS, _LARGEST_LOG_COUNT = 4, 10  # They fill an input's range, which is from -1 to 1.

@@ -57,7 +57,7 @@ class Graph:
 
     def run(self, offered: dict[str, Any]) -> Arrays:
         inputs = {name: offered[name] for name in self.inputs}
-        # The public `run` adds checks for GPUs, at a fifth of a small call's time. So its version is bounded.
+        # The public `run` adds checks for GPUs, which slow a small call. pyproject.toml bounds the version.
         results = self._session._sess.run(self.outputs, inputs, None)
         return dict(zip(self.outputs, results, strict=True))
 

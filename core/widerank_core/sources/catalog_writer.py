@@ -119,7 +119,7 @@ def add_columns(
 
 def _add_profiles(catalog: Catalog, spec: Spec, snapshot: "_Snapshot") -> None:
     user = str(spec.user_id)
-    (keys, profiles) = user_stems(spec)
+    keys, profiles = user_stems(spec)
     order = snapshot.order_by(user)
     features = {name: feature for name, feature in profile_features(spec).items() if snapshot.has(name)}
     for name in features.keys() - {user}:

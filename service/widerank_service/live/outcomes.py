@@ -46,7 +46,7 @@ class OutcomeRows:
         counted: int | None,
         arrivals: Sequence[tuple[int, float]],
     ) -> None:
-        """So many of the record's events were `counted` before; None if not even its ranking was.
+        """`counted` is how many of the record's events an earlier fold took, or None for a new ranking.
 
         `arrivals` has the order and the time of each of the others.
         """
@@ -68,8 +68,9 @@ class OutcomeRows:
         for place in before ^ after:
             change = 1 if place in after else -1
             self.rows.append(_Row(-1, served.time, number, candidates[place], change, None, None))
+        newly_shown = after - before
         for item, event in record.events[: counted or 0]:  # Those that came before any view.
-            if item in places and places[item] in after - before:
+            if places.get(item) in newly_shown:
                 self.rows.append(_Row(-1, served.time, number, candidates[places[item]], 0, None, event))
         for (item, event), (order, time) in zip(record.events[counted or 0 :], arrivals, strict=True):
             if item in places:

@@ -67,7 +67,7 @@ class RotatingFile:
 
 
 def _append(path: Path, content: bytes, sync: bool) -> None:
-    """A buffered file would take three more system calls, on a request's time."""
+    """A buffered file would make more system calls, on a request's time."""
     file = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
     try:
         while content:

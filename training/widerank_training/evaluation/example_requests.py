@@ -10,12 +10,12 @@ from widerank_core.model.onnx_model import OnnxModel
 from widerank_core.spec.schema import Spec
 from widerank_core.store.bundle import Probe, as_rows
 from widerank_training.dataset.rows.spellings import SpellingsByFeature
+from widerank_training.trainer.newcomers import UNSEEN
 
 Request = dict[str, Any]
 
 _EXAMPLE_CANDIDATES, _PROBE_CANDIDATES = 5, 24
 _ROWS_LOOKED_AT = 20_000
-_UNSEEN = "never seen in training"
 
 
 def example_request(spec: Spec, sample: Table, spellings: SpellingsByFeature) -> Request:
@@ -30,9 +30,9 @@ def example_request(spec: Spec, sample: Table, spellings: SpellingsByFeature) ->
 def probe_requests(spec: Spec, sample: Table, spellings: SpellingsByFeature) -> list[Request]:
     """Common values, missing ones and unknown ones. All are sent inline, so no catalog changes a score."""
     requests = [_request(spec, sample, spellings, rank, _PROBE_CANDIDATES) for rank in range(3)]
-    for value in (None, _UNSEEN):
+    for value in (None, UNSEEN):
         values = {name: value if feature.is_categorical else None for name, feature in spec.features.items()}
-        candidate = {"id": _UNSEEN, "features": {name: values[name] for name in spec.item}}
+        candidate = {"id": UNSEEN, "features": {name: values[name] for name in spec.item}}
         context = {name: values[name] for name in spec.context}
         requests.append({"context": context, "candidates": [candidate, *requests[0]["candidates"][:3]]})
     return requests

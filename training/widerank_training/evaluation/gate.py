@@ -96,7 +96,7 @@ def compare(evidence: Evidence, logits: Array, live_logits: Array) -> Verdict:
 
 def miscalibration(evidence: Evidence, logits: Array) -> list[str]:
     scores = sigmoid(logits)
-    (low, high) = CALIBRATION_RANGE
+    low, high = CALIBRATION_RANGE
     mean_score = evidence.mean(scores)[0]
     rate = evidence.mean(evidence.labels)[0]
     calibration = mean_score / rate if rate else math.inf

@@ -3,9 +3,9 @@
 A student keeps the embeddings and the wide part, and learns the teacher's deep logit. Most of its rows join a
 context to another row's item, as a request's candidates do.
 
-A row that was trained on finds itself in the vocabularies and the counts, where a request brings new
-values. Only the test rows are like that, so half of them join the lessons and the others judge. Their labels
-play no part. Both also come as newcomers, such as a new user or an empty context.
+A training row's values are all in the vocabularies and the counts, but a request brings new ones, as the test
+rows do. So the student also learns from half of the test rows, and is judged on the other half. Their labels
+are not used. In both steps some rows become newcomers, such as a new user or an empty context.
 """
 
 from collections.abc import Iterator, Mapping

@@ -52,7 +52,7 @@ def validation_logits(run: Run, loop: Loop, were_counted: bool = False) -> Array
 
 def finish(run: Run, loop: Loop, progress: Progress, calibration: Calibration) -> Trained:
     best = loop.best
-    (scale, shift) = calibration
+    scale, shift = calibration
     assert best
     accumulators = load_parameters(run.prepared.state.parameters_folder).accumulators
     return Trained(

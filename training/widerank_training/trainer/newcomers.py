@@ -8,7 +8,7 @@ from widerank_core.live.definitions import definitions
 from widerank_core.sections import SIDES, Side
 from widerank_core.spec.schema import Spec
 
-_UNSEEN = "never seen in training"
+UNSEEN = "never seen in training"
 _SHARE_OF_LESSONS = 0.25  # For each side.
 
 
@@ -37,7 +37,7 @@ class Newcomers:
     def _new(self, features: dict[str, Feature], id_name: str | None) -> Table:
         """Where the spec names no id, all of the side's categories are new."""
         names = {id_name} if id_name else {name for name, feature in features.items() if feature.is_id}
-        return {name: features[name].parse([_UNSEEN]) for name in names} | self._without_past(names)
+        return {name: features[name].parse([UNSEEN]) for name in names} | self._without_past(names)
 
     def _without_past(self, names: set[str]) -> Table:
         return {d.name: d.feature.missing(1) for d in definitions(self._spec) if not names.isdisjoint(d.by)}

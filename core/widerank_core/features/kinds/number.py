@@ -25,7 +25,6 @@ _DECIMAL_COMMA = re.compile(r"[+-]?[0-9.]*,[0-9]+")
 _NOT_IN_A_NUMBER = re.compile(r"[^0-9.eE+-]")
 _GROUPED_WITH_COMMA = re.compile(r"\s*[+-]?[0-9]{1,3}(?:\.[0-9]{3})+,[0-9]+\s*")
 _SURELY_FINITE = 1e300
-_FEW_VALUES = 16
 _COARSE_BUCKETS, _FINE_BUCKETS = 32, 256
 
 
@@ -169,7 +168,7 @@ def number(value: object) -> float:
 
 
 def numbers(values: Sequence[Any]) -> Array:
-    if len(values) > _FEW_VALUES and _plain_numbers(values):
+    if len(values) > 4 and _plain_numbers(values):
         try:
             result = np.array(values, np.float64)
             if not np.isinf(result).any():

@@ -25,13 +25,15 @@ class Key:
 
     def agreement(self, column: Column) -> float:
         """How often two rows with one id have the same value."""
-        values = _row_hashes(column)
+        return self._agreement(_row_hashes(column))
+
+    def _agreement(self, values: Array) -> float:
         return float((values[self._first] == values[self._second]).mean()) if self.recurs else np.nan
 
     def decides(self, column: Column) -> bool:
         """Whether they nearly always do, beyond how often any two rows do."""
         values = _row_hashes(column)
-        return self.recurs and bool(1 - self.agreement(column) <= 0.05 * (values[1:] != values[:-1]).mean())
+        return self.recurs and bool(1 - self._agreement(values) <= 0.05 * (values[1:] != values[:-1]).mean())
 
 
 def _row_hashes(column: Column) -> Array:

@@ -34,6 +34,12 @@ def own_counts(table: Table) -> Array:
     return np.stack([np.ones(row_count(table), np.float32), table[LABEL].values], axis=1)
 
 
+def _keys_of(layout: Layout, table: Table) -> Array:
+    """[n, target statistics]"""
+    fields = layout.joined_by(layout.target_statistics)
+    return statistic_keys(layout.target_statistics, keys_for_crosses(fields, table))
+
+
 @dataclass(frozen=True)
 class TrainingCounts:
     layout: Layout
@@ -43,10 +49,7 @@ class TrainingCounts:
     is_repeated: Callable[[Table], Array]
 
     def with_other_counts(self, table: Table) -> Table:
-        layout = self.layout
-        keys = statistic_keys(
-            layout.target_statistics, keys_for_crosses(layout.joined_by(layout.target_statistics), table)
-        )
+        keys = _keys_of(self.layout, table)
         counts = self.served.lookup(keys)
         is_repeated = self.is_repeated(table)
         counts[is_repeated] = self.today.lookup(keys[is_repeated])
@@ -104,8 +107,7 @@ def counts_without(counts: CountTable, layout: Layout, rows: Table) -> CountTabl
     """As if these counted rows had not been counted."""
     if not layout.target_statistics:
         return counts
-    fields = layout.joined_by(layout.target_statistics)
-    places = counts.places(statistic_keys(layout.target_statistics, keys_for_crosses(fields, rows)))
+    places = counts.places(_keys_of(layout, rows))
     left = np.array(counts.counts)
     np.subtract.at(left, places, own_counts(rows)[:, None])
     return CountTable(counts.keys, np.maximum(left, 0))

@@ -99,9 +99,9 @@ class Spill:
                 labels = table[LABEL].values == 1
                 append_table(folder / "rows", table | {_CONTENT: Column(content)})
                 insert(connection, "hashes", content, labels, np.arange(len(content)) + rows)
-                rows = rows + len(content)
-                values = values + value_count(table)
-                positives = positives + int(labels.sum())
+                rows += len(content)
+                values += value_count(table)
+                positives += int(labels.sum())
             # A sort spills to disk at any size. A hash table of all rows would not.
             copies = _Copies(folder / "counts", rows)
             for batch in filter(len, stream(connection, "FROM hashes ORDER BY content, label, place")):
